@@ -1,0 +1,219 @@
+//! A loop's settings.
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::fmt;
+use std::io::{self, ErrorKind};
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::{Core, EventLoop, Handle, current};
+use crate::insight::{Counters, Report};
+use crate::limits::Limits;
+use crate::sys::{Backend, Poller};
+use crate::tables::clock::Clock;
+use crate::tables::files::Files;
+use crate::tables::hooks::Hooks;
+use crate::tables::tasks::Tasks;
+use crate::tables::timers::Timers;
+
+type ReportFn = dyn Fn(&Report);
+
+/// Settings for an [`EventLoop`], from [`EventLoop::builder`].
+#[derive(Clone)]
+#[must_use]
+pub struct Builder {
+    backend: Backend,
+    manual_clock: bool,
+    pub(crate) limits: Rc<Limits>,
+    pub(crate) output_barrier: bool,
+    pub(crate) accepts_per_turn: usize,
+    pub(crate) max_blocking_threads: usize,
+    pub(super) propagate_panics: bool,
+    pub(super) stall_threshold: Option<Duration>,
+    pub(super) on_report: Option<Rc<ReportFn>>,
+}
+
+impl Default for Builder {
+    fn default() -> Self {
+        Self {
+            backend: Backend::default(),
+            manual_clock: false,
+            limits: Rc::default(),
+            output_barrier: false,
+            accepts_per_turn: 32,
+            max_blocking_threads: 64,
+            propagate_panics: false,
+            stall_threshold: None,
+            on_report: None,
+        }
+    }
+}
+
+impl Builder {
+    /// Chooses how level triggering is done.
+    pub fn backend(mut self, backend: Backend) -> Self {
+        self.backend = backend;
+        self
+    }
+
+    /// Sets the limits that each connection starts with.
+    pub fn limits(mut self, limits: Limits) -> Self {
+        self.limits = Rc::new(limits);
+        self
+    }
+
+    /// Turns on the barrier for group commit. It is off by default.
+    ///
+    /// No byte written to a [`net`](crate::net) socket then leaves until a whole round
+    /// of [before-sleep hooks](Handle::before_sleep), begun after that write, has
+    /// finished without a panic or a call to [`Handle::hold_output`]. Flushes,
+    /// large writes, closes and drops all wait for that.
+    ///
+    /// ```
+    /// use std::io::Write;
+    /// # let mut log = std::io::sink();
+    ///
+    /// let el = aeloop::EventLoop::builder().output_barrier(true).build()?;
+    /// el.before_sleep(move |el| {
+    ///     // One commit covers every reply of the turn.
+    ///     if log.flush().is_err() {
+    ///         el.hold_output();
+    ///     }
+    /// });
+    /// # std::io::Result::Ok(())
+    /// ```
+    pub fn output_barrier(mut self, on: bool) -> Self {
+        self.output_barrier = on;
+        self
+    }
+
+    /// Bounds the connections that one listener accepts in one turn. The default is 32.
+    pub fn accepts_per_turn(mut self, count: usize) -> Self {
+        self.accepts_per_turn = count;
+        self
+    }
+
+    /// Bounds the threads of [`spawn_blocking`](crate::task::spawn_blocking). The default is 64.
+    pub fn max_blocking_threads(mut self, count: usize) -> Self {
+        self.max_blocking_threads = count;
+        self
+    }
+
+    /// Replaces real time with a clock for tests. It is off by default.
+    ///
+    /// The clock moves only through [`Handle::advance`], or when the loop has
+    /// nothing to do but wait for a timer: then it jumps to that deadline. It does
+    /// not jump while a [`spawn_blocking`](crate::task::spawn_blocking) job is out,
+    /// but it does not wait for other threads or processes. Read it with
+    /// [`Handle::now`] or [`time::now`](crate::time::now), not `Instant::now`.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// let el = aeloop::EventLoop::builder().manual_clock(true).build()?;
+    /// let start = el.now();
+    /// el.block_on(aeloop::time::sleep(Duration::from_secs(3600)));
+    /// assert_eq!(el.now() - start, Duration::from_secs(3600));
+    /// # std::io::Result::Ok(())
+    /// ```
+    pub fn manual_clock(mut self, on: bool) -> Self {
+        self.manual_clock = on;
+        self
+    }
+
+    /// Lets the panic of a detached task unwind out of the loop, as a callback's
+    /// does. By default it is [reported](Report::TaskPanicked).
+    pub fn propagate_panics(mut self, on: bool) -> Self {
+        self.propagate_panics = on;
+        self
+    }
+
+    /// Turns on the stall monitor, which [reports](Report::Stall) each handler, timer,
+    /// hook or task poll that takes longer than `threshold`, once it returns. It
+    /// costs two clock readings per call.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// let el = aeloop::EventLoop::builder()
+    ///     .stall_threshold(Duration::from_millis(5))
+    ///     .on_report(|report| eprintln!("{report}"))
+    ///     .build()?;
+    /// // Prints "the task from src/main.rs:8:4 stalled the loop for 10.1ms".
+    /// el.block_on(async { std::thread::sleep(Duration::from_millis(10)) });
+    /// # std::io::Result::Ok(())
+    /// ```
+    pub fn stall_threshold(mut self, threshold: Duration) -> Self {
+        self.stall_threshold = Some(threshold);
+        self
+    }
+
+    /// Takes every [`Report`], in place of the `log` crate. The callback runs where
+    /// the trouble is found, which may be inside a write or a destructor.
+    pub fn on_report(mut self, callback: impl Fn(&Report) + 'static) -> Self {
+        self.on_report = Some(Rc::new(callback));
+        self
+    }
+
+    /// Creates the loop.
+    ///
+    /// # Errors
+    ///
+    /// If a count was set to zero, the back end does not exist in this build, or
+    /// the system refuses the loop's own descriptors.
+    pub fn build(self) -> io::Result<EventLoop> {
+        for (name, count) in [
+            ("accepts_per_turn", self.accepts_per_turn),
+            ("max_blocking_threads", self.max_blocking_threads),
+        ] {
+            if count == 0 {
+                return Err(io::Error::new(
+                    ErrorKind::InvalidInput,
+                    format!("`{name}` must be at least 1"),
+                ));
+            }
+        }
+        let (poller, bell) = Poller::new(self.backend)?;
+        let core = Core {
+            clock: Clock::new(self.manual_clock),
+            config: self,
+            counters: Counters::default(),
+            closed: Cell::default(),
+            files: RefCell::new(Files::new(poller)),
+            active_sources: Cell::default(),
+            injected: RefCell::default(),
+            spare_batch: Cell::default(),
+            read_buffer: Cell::default(),
+            outbox: Default::default(),
+            timers: RefCell::new(Timers::new()),
+            cached_time: Cell::default(),
+            before_sleep: RefCell::new(Hooks::new()),
+            after_sleep: RefCell::new(Hooks::new()),
+            tasks: Rc::new(Tasks::new(bell)?),
+            posted: RefCell::default(),
+            deferred: RefCell::default(),
+            budget: Cell::default(),
+            pool: OnceCell::new(),
+            blocking_jobs: Cell::default(),
+            stop: Cell::default(),
+            dont_wait: Cell::default(),
+            running_since: Cell::default(),
+            was_busy: Cell::new(true),
+            host_is_waiting: Cell::default(),
+        };
+        let handle = Handle { core: Rc::new(core) };
+        current::add_loop(&handle);
+        Ok(EventLoop { handle })
+    }
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder")
+            .field("backend", &self.backend)
+            .field("limits", &self.limits)
+            .field("output_barrier", &self.output_barrier)
+            .field("manual_clock", &self.manual_clock)
+            .finish_non_exhaustive()
+    }
+}

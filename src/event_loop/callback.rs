@@ -1,0 +1,62 @@
+//! Calling user code: never re-entered, and timed if the stall monitor is on.
+
+use std::cell::RefCell;
+use std::panic::Location;
+use std::rc::Rc;
+use std::time::Instant;
+
+use super::Handle;
+use crate::insight::{Report, Work};
+use crate::tables::tasks::Origin;
+
+/// A user's closure. Its caller holds a clone of the `Rc`, so it may remove or
+/// replace itself, and is dropped as soon as it returns.
+pub(crate) struct Callback<F: ?Sized> {
+    origin: Origin,
+    /// Borrowed means running. Nothing else borrows it.
+    closure: RefCell<F>,
+}
+
+impl<F> Callback<F> {
+    #[track_caller]
+    pub(crate) fn new(closure: F) -> Rc<Self> {
+        Rc::new(Self { origin: Location::caller(), closure: RefCell::new(closure) })
+    }
+}
+
+impl<F: ?Sized> Callback<F> {
+    pub(crate) fn is_running(&self) -> bool {
+        self.closure.try_borrow_mut().is_err()
+    }
+
+    /// Returns `None`, without calling, if the closure is running further up the stack.
+    #[inline]
+    pub(crate) fn call<R>(
+        &self,
+        el: &Handle,
+        kind: Work,
+        invoke: impl FnOnce(&mut F) -> R,
+    ) -> Option<R> {
+        let mut closure = self.closure.try_borrow_mut().ok()?;
+        let started = el.start_timing();
+        let result = invoke(&mut closure);
+        el.end_timing(started, kind, self.origin);
+        Some(result)
+    }
+}
+
+impl Handle {
+    #[inline]
+    pub(super) fn start_timing(&self) -> Option<Instant> {
+        self.core.config.stall_threshold.map(|_| Instant::now())
+    }
+
+    #[inline]
+    pub(super) fn end_timing(&self, started: Option<Instant>, kind: Work, origin: Origin) {
+        if let Some(duration) = started.map(|started| started.elapsed())
+            && Some(duration) > self.core.config.stall_threshold
+        {
+            self.report(Report::Stall { kind, duration, origin });
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! Which loop `spawn`, `sleep` and the socket constructors mean.
+
+use std::cell::RefCell;
+use std::mem::ManuallyDrop;
+use std::rc::Rc;
+
+use super::Handle;
+
+struct ThreadState {
+    entered: Option<Handle>,
+    loops: Vec<Handle>,
+}
+
+thread_local! {
+    // Without a destructor this stays usable while the thread exits. It is empty
+    // once the last loop has gone.
+    static THREAD: ManuallyDrop<RefCell<ThreadState>> =
+        const { ManuallyDrop::new(RefCell::new(ThreadState { entered: None, loops: Vec::new() })) };
+}
+
+#[inline]
+fn with_state<R>(f: impl FnOnce(&mut ThreadState) -> R) -> R {
+    THREAD.with(|state| f(&mut state.borrow_mut()))
+}
+
+pub(super) fn add_loop(handle: &Handle) {
+    with_state(|state| {
+        state.loops.retain(|other| !other.is_inherited());
+        state.loops.push(handle.clone());
+    });
+}
+
+pub(super) fn remove_loop(handle: &Handle) {
+    with_state(|state| {
+        state.loops.retain(|other| !Rc::ptr_eq(&other.core, &handle.core));
+        state.loops.shrink_to_fit();
+    });
+}
+
+/// Keeps a loop current until it is dropped. See [`Handle::enter`].
+#[derive(Debug)]
+#[must_use = "the loop is current only while the guard lives"]
+pub struct EnterGuard {
+    previous: Option<Handle>,
+}
+
+impl Drop for EnterGuard {
+    fn drop(&mut self) {
+        let _left = with_state(|state| std::mem::replace(&mut state.entered, self.previous.take()));
+    }
+}
+
+impl Handle {
+    /// Returns the current loop: the one that is running or was
+    /// [entered](Self::enter) on this thread, or else the thread's only loop.
+    ///
+    /// # Panics
+    ///
+    /// If there is no current loop.
+    #[must_use]
+    #[track_caller]
+    #[inline]
+    pub fn current() -> Self {
+        match Self::try_current() {
+            Some(handle) => handle,
+            None => no_current_loop(),
+        }
+    }
+
+    /// Returns the [current](Self::current) loop, if there is one.
+    #[must_use]
+    #[inline]
+    pub fn try_current() -> Option<Self> {
+        with_state(|state| match (&state.entered, &state.loops[..]) {
+            (Some(handle), _) | (None, [handle]) => Some(handle.clone()),
+            _ => None,
+        })
+    }
+
+    /// Makes this loop current without running it. Only a thread with several
+    /// loops needs this. Drop guards in the reverse order of their creation.
+    ///
+    /// ```
+    /// let (first, second) = (aeloop::EventLoop::new()?, aeloop::EventLoop::new()?);
+    /// let guard = second.enter();
+    /// aeloop::spawn(async {});
+    /// drop(guard);
+    /// assert_eq!((first.stats().tasks, second.stats().tasks), (0, 1));
+    /// # std::io::Result::Ok(())
+    /// ```
+    pub fn enter(&self) -> EnterGuard {
+        EnterGuard { previous: with_state(|state| state.entered.replace(self.clone())) }
+    }
+
+    pub(super) fn is_inherited(&self) -> bool {
+        self.core.files.borrow().poller.is_inherited()
+    }
+}
+
+#[cold]
+#[track_caller]
+fn no_current_loop() -> ! {
+    assert!(
+        with_state(|state| state.loops.is_empty()),
+        "this thread has several aeloop event loops and none is running: choose one with \
+         `Handle::enter`, or make this call inside `block_on`"
+    );
+    panic!(
+        "there is no aeloop event loop on this thread: create one with `EventLoop::new()` and make \
+         this call inside `block_on`, or reach another thread's loop through its `Remote`"
+    );
+}

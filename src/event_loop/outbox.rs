@@ -1,0 +1,136 @@
+//! The loop's side of output: who has some, the barrier, and spare buffers.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::rc::Weak;
+use std::task::Waker;
+
+use super::hooks::Phase;
+use super::turn::take_current;
+use super::{Handle, Source};
+
+/// The most memory that emptied buffers may keep between them.
+const SPARE_BYTES: usize = 4 << 20;
+/// A larger buffer held a backlog, which is not the steady state.
+const LARGEST_SPARE: usize = 256 << 10;
+
+#[derive(Default)]
+pub(crate) struct Outbox {
+    pending: RefCell<VecDeque<Weak<dyn Source>>>,
+    /// Whether another flush would get further, so that the loop must not sleep.
+    pub(super) has_progress: Cell<bool>,
+    pub(crate) buffered: Cell<usize>,
+    /// Bytes given up on, for `shutdown` to return.
+    pub(crate) lost: Cell<usize>,
+
+    in_round: Cell<bool>,
+    pub(super) held: Cell<bool>,
+    /// Rounds of before-sleep hooks begun, and the last one that committed.
+    pub(crate) rounds: Cell<u64>,
+    pub(crate) committed: Cell<u64>,
+    pub(super) commit_waiters: RefCell<VecDeque<Waker>>,
+
+    spares: RefCell<Vec<VecDeque<u8>>>,
+    spare_bytes: Cell<usize>,
+}
+
+impl Outbox {
+    #[inline]
+    pub(crate) fn take_buffer(&self) -> VecDeque<u8> {
+        let buffer = self.spares.borrow_mut().pop().unwrap_or_default();
+        self.spare_bytes.set(self.spare_bytes.get() - buffer.capacity());
+        buffer
+    }
+
+    #[inline]
+    pub(crate) fn recycle(&self, mut buffer: VecDeque<u8>) {
+        let total = self.spare_bytes.get() + buffer.capacity();
+        if (1..=LARGEST_SPARE).contains(&buffer.capacity()) && total <= SPARE_BYTES {
+            buffer.clear();
+            self.spare_bytes.set(total);
+            self.spares.borrow_mut().push(buffer);
+        }
+    }
+
+    /// Lists a source for the next flush.
+    #[inline]
+    pub(crate) fn push(&self, source: Weak<dyn Source>) {
+        self.pending.borrow_mut().push_back(source);
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.pending.borrow().is_empty()
+    }
+}
+
+impl Handle {
+    /// Says, from a before-sleep hook, that its commit failed. Output that the
+    /// [barrier](crate::Builder::output_barrier) holds stays held until a later round
+    /// of hooks ends without this call.
+    ///
+    /// Held output does not keep the loop awake: add a timer to try again.
+    ///
+    /// # Panics
+    ///
+    /// If the barrier is off, or no before-sleep hook is running.
+    #[track_caller]
+    pub fn hold_output(&self) {
+        assert!(
+            self.core.config.output_barrier,
+            "`hold_output` needs `Builder::output_barrier(true)`"
+        );
+        assert!(
+            self.core.outbox.in_round.get(),
+            "`hold_output` must be called from a before-sleep hook"
+        );
+        self.core.outbox.held.set(true);
+    }
+
+    /// Keeps the loop from sleeping before its next round of hooks and flush.
+    #[inline]
+    pub(crate) fn request_flush(&self) {
+        self.core.outbox.has_progress.set(true);
+        self.alert_host();
+    }
+
+    pub(crate) fn wake_after_commit(&self, waker: Waker) {
+        self.core.outbox.commit_waiters.borrow_mut().push_back(waker);
+        self.request_flush();
+    }
+
+    /// Returns whether the round committed.
+    pub(super) fn run_before_sleep_hooks(&self) -> bool {
+        let outbox = &self.core.outbox;
+        if outbox.in_round.replace(true) {
+            // A turn nested in a hook passes that hook by, so it commits nothing.
+            self.run_hooks(Phase::BeforeSleep);
+            return false;
+        }
+        scopeguard::defer!(outbox.in_round.set(false));
+        outbox.held.set(false);
+        outbox.rounds.set(outbox.rounds.get() + 1);
+        if self.core.config.output_barrier {
+            outbox
+                .pending
+                .borrow()
+                .iter()
+                .filter_map(Weak::upgrade)
+                .for_each(|source| source.seal());
+        }
+        self.run_hooks(Phase::BeforeSleep);
+        if !outbox.held.get() {
+            outbox.committed.set(outbox.rounds.get());
+            take_current(&outbox.commit_waiters).for_each(Waker::wake);
+        }
+        !outbox.held.get()
+    }
+
+    pub(super) fn flush_output(&self, committed: bool) {
+        self.core.outbox.has_progress.set(false);
+        for source in take_current(&self.core.outbox.pending) {
+            if let Some(source) = source.upgrade() {
+                source.flush(committed);
+            }
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! The ways to drive a loop.
+
+use std::io;
+use std::panic::Location;
+use std::pin::pin;
+use std::rc::Rc;
+use std::task::Context;
+use std::time::Instant;
+
+use super::scheduler::MainFuture;
+use super::turn::Driver;
+use super::{Flags, Handle, closed_error};
+use crate::tables::tasks;
+
+impl Handle {
+    /// Takes turns until [`stop`](Self::stop) is called, or no work is left.
+    ///
+    /// Work is a handler, a timer, a task, unsent output or a live
+    /// [`Remote`](crate::Remote). A stop requested before this call is forgotten. If
+    /// the last turn left output, the hooks and the flush run once more.
+    ///
+    /// # Errors
+    ///
+    /// If the poll fails or the loop has been dropped.
+    ///
+    /// # Panics
+    ///
+    /// The panic of a callback or hook unwinds through this call, and leaves the
+    /// loop usable.
+    pub fn run(&self) -> io::Result<()> {
+        self.check_open()?;
+        let _running = self.start_running();
+        self.core.stop.set(false);
+        loop {
+            self.take_turn(Flags::FULL_TURN, &mut Driver::Run)?;
+            self.check_open()?;
+            if self.core.stop.get() {
+                self.flush_before_leaving();
+                return Ok(());
+            }
+            if !self.has_work() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Makes [`run`](Self::run) return once the current turn has finished. That turn
+    /// no longer blocks. It has no effect on [`block_on`](Self::block_on).
+    pub fn stop(&self) {
+        self.core.stop.set(true);
+    }
+
+    /// Takes turns until `future` completes, and returns its output.
+    ///
+    /// Other tasks and callbacks run meanwhile, and stay on the loop afterwards. If
+    /// the last turn left output, the hooks and the flush run once more.
+    ///
+    /// # Panics
+    ///
+    /// If the poll fails or the loop has been dropped. A panic of `future`, a
+    /// callback or a hook unwinds through this call, and leaves the loop usable.
+    ///
+    /// ```
+    /// let el = aeloop::EventLoop::new()?;
+    /// assert_eq!(el.block_on(async { 6 * 7 }), 42);
+    /// # std::io::Result::Ok(())
+    /// ```
+    #[track_caller]
+    pub fn block_on<F: Future>(&self, future: F) -> F::Output {
+        let mut future = pin!(future);
+        let mut output = None;
+        let poll =
+            &mut |cx: &mut Context<'_>| future.as_mut().poll(cx).map(|value| output = Some(value));
+        let slot = self.core.tasks.insert(None, Location::caller());
+        if let Err(error) = self.run_main(MainFuture { slot, poll, is_done: false }) {
+            panic!("`block_on` cannot run the loop: {error}");
+        }
+        output.expect("the future has completed")
+    }
+
+    fn run_main(&self, main: MainFuture<'_>) -> io::Result<()> {
+        let _slot = scopeguard::guard(main.slot, |slot| self.core.tasks.release(slot));
+        let _running = self.start_running();
+        let mut driver = Driver::BlockOn(main);
+        while !matches!(driver, Driver::BlockOn(MainFuture { is_done: true, .. })) {
+            self.check_open()?;
+            self.take_turn(Flags::FULL_TURN, &mut driver)?;
+        }
+        self.flush_before_leaving();
+        Ok(())
+    }
+
+    /// Takes one turn, made of the parts that `flags` names.
+    ///
+    /// Returns the number of descriptors reported, plus the timers, posted closures
+    /// and task polls run. Without `FILES`, `TIMERS` or `TASKS` nothing runs. The call
+    /// does not block when nothing could end the wait, and it ignores
+    /// [`stop`](Self::stop).
+    ///
+    /// A callback or task may call this to serve others during long work. The
+    /// nested turn passes by whatever is running.
+    ///
+    /// # Errors
+    ///
+    /// If the poll fails or the loop has been dropped.
+    ///
+    /// ```
+    /// use aeloop::{EventLoop, Flags};
+    /// use std::time::Duration;
+    ///
+    /// let el = EventLoop::new()?;
+    /// el.add_timer(Duration::from_millis(1), |_, _| None);
+    /// assert_eq!(el.process_events(Flags::FILES | Flags::DONT_WAIT)?, 0);
+    /// assert_eq!(el.process_events(Flags::TIMERS)?, 1);
+    /// # std::io::Result::Ok(())
+    /// ```
+    pub fn process_events(&self, flags: Flags) -> io::Result<usize> {
+        self.check_open()?;
+        if !flags.intersects(Flags::FILES | Flags::TIMERS | Flags::TASKS) {
+            return Ok(0);
+        }
+        let _running = self.start_running();
+        self.take_turn(flags, &mut Driver::Caller)
+    }
+
+    /// Keeps every poll from blocking until it is turned off: for work that the
+    /// poll cannot see, such as input that a TLS library has already decrypted.
+    pub fn set_dont_wait(&self, on: bool) {
+        self.core.dont_wait.set(on);
+        self.alert_host();
+    }
+
+    fn check_open(&self) -> io::Result<()> {
+        if self.core.closed.get() { Err(closed_error()) } else { Ok(()) }
+    }
+
+    fn flush_before_leaving(&self) {
+        if !self.core.outbox.is_empty() {
+            self.flush_output(self.run_before_sleep_hooks());
+        }
+    }
+
+    /// Makes the loop current, and its wakers local, until the guard is dropped.
+    pub(super) fn start_running(&self) -> impl Drop {
+        let core = &self.core;
+        core.host_is_waiting.set(false);
+        let is_outermost = core.running_since.get().is_none();
+        if is_outermost {
+            core.running_since.set(Some(Instant::now()));
+        }
+        let outer = (self.enter(), tasks::replace_running(Some(Rc::clone(&core.tasks))));
+        scopeguard::guard(outer, move |(_entered, outer_tasks)| {
+            tasks::replace_running(outer_tasks);
+            if is_outermost && let Some(since) = core.running_since.take() {
+                core.counters.running.set(core.counters.running.get() + since.elapsed());
+            }
+        })
+    }
+}

@@ -1,0 +1,231 @@
+//! The last step of a turn: posted closures and tasks, with the limits that keep it fair.
+
+use std::panic::{self, AssertUnwindSafe};
+use std::task::{Context, Poll, Waker};
+use std::thread;
+
+use super::Handle;
+use super::turn::{Driver, take_current};
+use crate::insight::{Report, Work, panic_message};
+use crate::tables::clock::Nanos;
+use crate::tables::tasks::{BoxTask, Origin, Outcome, Payload, Runnable};
+
+/// What one poll of a task may spend on operations that complete at once.
+const BUDGET: u32 = 4096;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Cost {
+    /// Cheap, so that one task can write to thousands of peers before a flush.
+    Buffered = 1,
+    SystemCall = 32,
+}
+
+/// How long a slice may run tasks that were runnable when it began. Cutting them
+/// short only makes the next poll report their descriptors again.
+const ROUND_LIMIT: Nanos = 4_000_000;
+/// How long it may run once it has reached tasks woken during the slice.
+const CHAIN_LIMIT: Nanos = 500_000;
+/// Polls between looks at the clock. The stride grows while polls are quick.
+const MIN_STRIDE: usize = 8;
+const MAX_STRIDE: usize = 64;
+const QUICK_STRIDE: Nanos = 10_000;
+/// Under a manual clock a slice is a count, so that runs repeat exactly.
+const MANUAL_SLICE: usize = 1024;
+
+struct Slice {
+    round: usize,
+    done: usize,
+    next_look: usize,
+    stride: usize,
+    first_look: Option<Nanos>,
+    last_look: Nanos,
+}
+
+impl Slice {
+    fn new(round: usize) -> Self {
+        Self {
+            round,
+            done: 0,
+            next_look: MIN_STRIDE,
+            stride: MIN_STRIDE,
+            first_look: None,
+            last_look: 0,
+        }
+    }
+
+    /// Counts one piece of work, and says whether another may follow.
+    #[inline]
+    fn goes_on(&mut self, el: &Handle) -> bool {
+        self.done += 1;
+        self.done < self.next_look || self.has_time(el)
+    }
+
+    fn has_time(&mut self, el: &Handle) -> bool {
+        if el.core.clock.is_manual() {
+            return self.done < MANUAL_SLICE.max(self.round);
+        }
+        let now = el.core.clock.now();
+        let is_quick = now - self.last_look < QUICK_STRIDE;
+        self.stride = if is_quick { MAX_STRIDE.min(self.stride * 2) } else { MIN_STRIDE };
+        (self.next_look, self.last_look) = (self.done + self.stride, now);
+        let limit = if self.done < self.round { ROUND_LIMIT } else { CHAIN_LIMIT };
+        now - *self.first_look.get_or_insert(now) < limit
+            && el.next_deadline().is_none_or(|deadline| now < deadline)
+    }
+}
+
+/// The future of a `block_on`. It queues like a task, but lives on its caller's stack.
+pub(super) struct MainFuture<'a> {
+    pub(super) slot: usize,
+    pub(super) poll: &'a mut dyn FnMut(&mut Context<'_>) -> Poll<()>,
+    pub(super) is_done: bool,
+}
+
+impl Handle {
+    /// Returns the task's slot. On a closed loop the task is cancelled at once.
+    #[inline]
+    pub(crate) fn add_task(&self, task: BoxTask, origin: Origin) -> usize {
+        if self.core.closed.get() {
+            drop(task);
+            return self.core.tasks.insert_cancelled(origin);
+        }
+        self.alert_host();
+        self.core.tasks.insert(Some(task), origin)
+    }
+
+    pub(super) fn has_runnable_tasks(&self) -> bool {
+        self.core.tasks.queued() > 0
+            || !self.core.deferred.borrow().is_empty()
+            || !self.core.posted.borrow().is_empty()
+            || self.core.tasks.inbox.is_pending()
+    }
+
+    pub(super) fn run_tasks(&self, driver: &mut Driver<'_>) -> usize {
+        let core = &*self.core;
+        take_current(&core.deferred).for_each(Waker::wake);
+        if core.tasks.inbox.is_pending() {
+            core.tasks.read_inbox(&mut core.posted.borrow_mut());
+        }
+        let posted = self.run_posted();
+
+        let _outer_budget = scopeguard::guard(core.budget.get(), |outer| core.budget.set(outer));
+        let mut slice = Slice::new(core.tasks.queued());
+        while let Some(mut runnable) = core.tasks.pop() {
+            core.counters.task_polls.add(1);
+            core.budget.set(Some(BUDGET));
+            let started = self.start_timing();
+            match (runnable.task.take(), &mut *driver) {
+                (Some(task), _) => self.poll_task(task, &runnable),
+                (None, Driver::BlockOn(main)) if main.slot == runnable.address.slot() => {
+                    main.is_done =
+                        (main.poll)(&mut Context::from_waker(&runnable.address.waker())).is_ready();
+                    if !main.is_done {
+                        core.tasks.suspend(main.slot, None);
+                    }
+                }
+                // An outer `block_on`, which will revive it.
+                (None, _) => {}
+            }
+            self.end_timing(started, Work::Task, runnable.origin);
+            if !slice.goes_on(self) {
+                break;
+            }
+        }
+        posted + slice.done
+    }
+
+    fn run_posted(&self) -> usize {
+        let mut slice = Slice::new(0);
+        for (closure, origin) in take_current(&self.core.posted) {
+            let started = self.start_timing();
+            closure();
+            self.end_timing(started, Work::Posted, origin);
+            if !slice.goes_on(self) {
+                break;
+            }
+        }
+        slice.done
+    }
+
+    #[inline]
+    pub(super) fn poll_task(&self, mut task: BoxTask, runnable: &Runnable) {
+        let slot = runnable.address.slot();
+        let waker = runnable.address.waker();
+        let outcome = if runnable.aborted {
+            cancel(task)
+        } else {
+            match catch(|| task.as_mut().poll(&mut Context::from_waker(&waker))) {
+                Ok(Poll::Ready(())) => Outcome::Returned(task),
+                // The task has dropped its own loop.
+                Ok(Poll::Pending) if self.core.closed.get() => cancel(task),
+                Ok(Poll::Pending) => return self.core.tasks.suspend(slot, Some(task)),
+                Err(payload) => {
+                    // The first panic is the one worth keeping.
+                    let _ = catch(|| drop(task));
+                    Outcome::Panicked(payload)
+                }
+            }
+        };
+        match self.core.tasks.finish(slot, outcome) {
+            Ok(joiner) => joiner.into_iter().for_each(Waker::wake),
+            Err(unwanted) => self.discard_outcome(unwanted, runnable.origin),
+        }
+    }
+
+    /// Disposes of an outcome that no `JoinHandle` will take.
+    #[inline]
+    pub(crate) fn discard_outcome(&self, outcome: Outcome, origin: Origin) {
+        let payload = match outcome {
+            Outcome::Returned(task) => catch(|| drop(task)).err(),
+            Outcome::Panicked(payload) => Some(payload),
+            Outcome::Cancelled => None,
+        };
+        if let Some(payload) = payload {
+            self.report_panic(payload, origin);
+        }
+    }
+
+    #[cold]
+    fn report_panic(&self, payload: Payload, origin: Origin) {
+        if self.core.config.propagate_panics && !thread::panicking() {
+            panic::resume_unwind(payload);
+        }
+        self.report(Report::TaskPanicked { message: panic_message(&*payload).to_owned(), origin });
+    }
+
+    pub(crate) fn wake_next_turn(&self, cx: &Context<'_>) {
+        let waker = cx.waker().clone();
+        self.core.deferred.borrow_mut().push_back(waker);
+        self.alert_host();
+    }
+
+    /// Runs an operation that may complete at once, unless the task has spent its
+    /// budget: then the task waits for the next turn, as if it had yielded.
+    #[inline]
+    pub(crate) fn budgeted<T>(
+        &self,
+        cx: &mut Context<'_>,
+        cost: Cost,
+        operation: impl FnOnce(&mut Context<'_>) -> Poll<T>,
+    ) -> Poll<T> {
+        let budget = &self.core.budget;
+        if budget.get() == Some(0) {
+            self.wake_next_turn(cx);
+            return Poll::Pending;
+        }
+        let result = operation(cx);
+        if result.is_ready() {
+            budget.set(budget.get().map(|left| left.saturating_sub(cost as u32)));
+        }
+        result
+    }
+}
+
+#[inline]
+fn catch<R>(f: impl FnOnce() -> R) -> Result<R, Payload> {
+    panic::catch_unwind(AssertUnwindSafe(f))
+}
+
+fn cancel(task: BoxTask) -> Outcome {
+    catch(|| drop(task)).map_or_else(Outcome::Panicked, |()| Outcome::Cancelled)
+}

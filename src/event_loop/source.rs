@@ -1,0 +1,187 @@
+//! What the loop asks of anything that has a descriptor, and its place in the table.
+
+use std::cell::Cell;
+use std::io::{self, ErrorKind};
+use std::os::fd::RawFd;
+use std::rc::{Rc, Weak};
+
+use super::{Batch, Handle};
+use crate::sys::Events;
+
+/// The loop holds sources weakly. One with callbacks keeps itself alive.
+pub(crate) trait Source {
+    fn registration(&self) -> &Registration;
+
+    /// Handles readiness. No events means that the source was injected.
+    fn dispatch(self: Rc<Self>, events: Events);
+
+    /// Marks the output written so far as covered by the hooks about to run.
+    fn seal(&self) {}
+
+    /// Sends pending output, including what was sealed if the hooks `committed`.
+    fn flush(&self, _committed: bool) {}
+
+    /// Drops the user's callbacks, but goes on sending.
+    fn detach(&self) {
+        self.abort();
+    }
+
+    /// Leaves the loop for good.
+    fn abort(&self);
+}
+
+pub(crate) fn closed_error() -> io::Error {
+    io::Error::new(ErrorKind::NotConnected, "the event loop has shut down")
+}
+
+const REMOVED: u32 = u32::MAX;
+
+/// A source's entry in the files table. It must be dropped before the descriptor
+/// closes: with a duplicate open, the kernel would report it for ever.
+pub(crate) struct Registration {
+    pub(crate) el: Handle,
+    slot: Cell<u32>,
+    interest: Cell<Events>,
+    active: Cell<bool>,
+    /// A graceful shutdown aborts listeners first.
+    pub(crate) is_listener: Cell<bool>,
+}
+
+impl Registration {
+    /// Builds a source around a new entry, which has no interest yet.
+    pub(crate) fn create<S: Source + 'static>(
+        el: &Handle,
+        fd: RawFd,
+        build: impl FnOnce(Self, &Weak<S>) -> S,
+    ) -> io::Result<Rc<S>> {
+        if el.core.closed.get() {
+            return Err(closed_error());
+        }
+        let source = Rc::new_cyclic(|me| {
+            let registration = Self {
+                el: el.clone(),
+                slot: Cell::new(REMOVED),
+                interest: Cell::new(Events::empty()),
+                active: Cell::new(false),
+                is_listener: Cell::new(false),
+            };
+            build(registration, me)
+        });
+        let weak = Rc::downgrade(&source);
+        let slot = el.core.files.borrow_mut().insert(fd, weak)?;
+        source.registration().slot.set(slot as u32);
+        Ok(source)
+    }
+
+    #[inline]
+    pub(crate) fn is_removed(&self) -> bool {
+        self.slot.get() == REMOVED
+    }
+
+    #[inline]
+    pub(crate) fn interest(&self) -> Events {
+        self.interest.get()
+    }
+
+    /// Takes effect in the kernel at once. Does nothing after `remove`.
+    #[inline]
+    pub(crate) fn set_interest(&self, interest: Events) -> io::Result<()> {
+        if interest != self.interest.get() && !self.is_removed() {
+            self.el.core.files.borrow_mut().set_interest(self.slot.get() as usize, interest)?;
+            self.interest.set(interest);
+        }
+        Ok(())
+    }
+
+    /// Says whether the source keeps `run` going.
+    pub(crate) fn set_active(&self, active: bool) {
+        let count = &self.el.core.active_sources;
+        count.set(count.get() + usize::from(active) - usize::from(self.active.replace(active)));
+    }
+
+    pub(crate) fn remove(&self) {
+        if !self.is_removed() {
+            self.el.core.files.borrow_mut().remove(self.slot.replace(REMOVED) as usize);
+            self.interest.set(Events::empty());
+        }
+        self.set_active(false);
+    }
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        self.remove();
+    }
+}
+
+impl Handle {
+    /// Limits how many descriptors the loop takes, or lifts the limit. There is
+    /// none by default: the tables grow on demand.
+    ///
+    /// At the limit, new watches and sockets fail with [`ErrorKind::QuotaExceeded`],
+    /// and listeners pause.
+    ///
+    /// # Errors
+    ///
+    /// If the loop already has more descriptors than `limit`.
+    ///
+    /// ```
+    /// let el = aeloop::EventLoop::new()?;
+    /// el.set_max_watches(Some(1))?;
+    /// let (reader, writer) = std::io::pipe()?;
+    /// let _first = el.watch(reader)?;
+    /// assert!(el.watch(writer).is_err());
+    /// # std::io::Result::Ok(())
+    /// ```
+    pub fn set_max_watches(&self, limit: Option<usize>) -> io::Result<()> {
+        self.core.files.borrow_mut().set_limit(limit)
+    }
+
+    /// Returns the limit given to [`set_max_watches`](Self::set_max_watches).
+    #[must_use]
+    pub fn max_watches(&self) -> Option<usize> {
+        self.core.files.borrow().limit()
+    }
+
+    pub(crate) fn check_room(&self) -> io::Result<()> {
+        self.core.files.borrow().check_room()
+    }
+
+    /// Dispatches `source` with the next file handlers, ready or not.
+    pub(crate) fn inject(&self, source: Weak<dyn Source>) {
+        self.core.injected.borrow_mut().push_back(source);
+        self.alert_host();
+    }
+
+    pub(super) fn sources(&self) -> impl Iterator<Item = Rc<dyn Source>> + use<> {
+        let mut sources = self.core.files.borrow().sources();
+        // One that has left the table may still owe its handlers a last call.
+        sources.extend(self.core.injected.borrow().iter().cloned());
+        sources.into_iter().filter_map(|source| source.upgrade())
+    }
+
+    pub(super) fn rearm(&self, unmute: bool) {
+        let refused = self.core.files.borrow_mut().rearm(unmute);
+        for (source, error) in refused {
+            log::warn!(target: "aeloop", "gave up a descriptor, perhaps closed while watched: {error}");
+            if let Some(source) = source.upgrade() {
+                source.abort();
+            }
+        }
+    }
+
+    pub(super) fn run_file_handlers(&self, batch: &mut Batch) -> usize {
+        let count = batch.len() + self.core.injected.borrow().len();
+        for (source, events) in batch.drain(..) {
+            if let Some(source) = source.upgrade() {
+                source.dispatch(events);
+            }
+        }
+        for source in super::turn::take_current(&self.core.injected) {
+            if let Some(source) = source.upgrade() {
+                source.dispatch(Events::empty());
+            }
+        }
+        count
+    }
+}

@@ -1,0 +1,207 @@
+//! Awaiting any descriptor.
+
+mod readiness;
+
+use std::fmt;
+use std::future::poll_fn;
+use std::io::{self, IoSlice, Read, Write};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use futures_io::{AsyncRead, AsyncWrite};
+
+use crate::event_loop::{Handle, Registration};
+use crate::sys;
+use readiness::{Direction, Readiness, Waiter};
+
+/// A descriptor that tasks can wait on: a pipe, a terminal, a socket of any family.
+///
+/// Any number of tasks may wait through a shared reference, and all of them wake.
+/// Writes go straight to the descriptor: batching and the output barrier belong to
+/// the sockets in [`net`](crate::net).
+///
+/// # Cancel safety
+///
+/// Every method is cancel safe.
+///
+/// ```
+/// use aeloop::io::Async;
+/// use futures::{AsyncReadExt, AsyncWriteExt};
+///
+/// let el = aeloop::EventLoop::new()?;
+/// let (reader, writer) = std::io::pipe()?;
+/// let (mut reader, mut writer) = (Async::new(reader)?, Async::new(writer)?);
+/// el.spawn(async move { writer.write_all(b"hello").await });
+/// let mut text = String::new();
+/// el.block_on(reader.read_to_string(&mut text))?;
+/// assert_eq!(text, "hello");
+/// # std::io::Result::Ok(())
+/// ```
+pub struct Async<T> {
+    // The waiters behind `AsyncRead` and `AsyncWrite`.
+    reader: Waiter,
+    writer: Waiter,
+    // Declared before `io`, so that it is dropped first.
+    readiness: Readiness,
+    io: T,
+}
+
+impl<T: AsFd> Async<T> {
+    /// Makes `io` non-blocking, and puts it on the [current](Handle::current) loop.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Handle::watch`], or if the system cannot poll the descriptor.
+    ///
+    /// # Panics
+    ///
+    /// If there is no current loop.
+    #[track_caller]
+    pub fn new(io: T) -> io::Result<Self> {
+        let fd = io.as_fd();
+        sys::fd::check_pollable(fd.as_raw_fd())?;
+        let readiness = Readiness::new(&Handle::current(), fd.as_raw_fd())?;
+        sys::fd::set_nonblocking(fd)?;
+        let (reader, writer) =
+            (readiness.waiter(Direction::Read), readiness.waiter(Direction::Write));
+        Ok(Self { reader, writer, readiness, io })
+    }
+}
+
+impl<T> Async<T> {
+    /// Returns what is being watched.
+    pub fn get_ref(&self) -> &T {
+        &self.io
+    }
+
+    /// Takes the descriptor off the loop and returns it, still non-blocking.
+    pub fn into_inner(self) -> T {
+        self.io
+    }
+
+    /// Waits for a poll to report the descriptor readable. Readiness is
+    /// level-triggered, so there is nothing to drain and no flag to clear.
+    ///
+    /// # Errors
+    ///
+    /// If the loop has shut down.
+    pub async fn readable(&self) -> io::Result<()> {
+        let mut waiter = self.readiness.waiter(Direction::Read);
+        poll_fn(|cx| waiter.poll_event(cx)).await
+    }
+
+    /// Waits for a poll to report the descriptor writable.
+    ///
+    /// # Errors
+    ///
+    /// If the loop has shut down.
+    pub async fn writable(&self) -> io::Result<()> {
+        let mut waiter = self.readiness.waiter(Direction::Write);
+        poll_fn(|cx| waiter.poll_event(cx)).await
+    }
+
+    /// Calls `operation` now, and again whenever the descriptor is readable, until it
+    /// returns something other than [`WouldBlock`](io::ErrorKind::WouldBlock).
+    ///
+    /// # Errors
+    ///
+    /// If `operation` fails or the loop has shut down.
+    pub async fn read_with<R>(
+        &self,
+        mut operation: impl FnMut(&T) -> io::Result<R>,
+    ) -> io::Result<R> {
+        let mut waiter = self.readiness.waiter(Direction::Read);
+        poll_fn(|cx| waiter.poll_io(cx, || operation(&self.io))).await
+    }
+
+    /// Like [`read_with`](Self::read_with), for the write direction.
+    ///
+    /// # Errors
+    ///
+    /// If `operation` fails or the loop has shut down.
+    pub async fn write_with<R>(
+        &self,
+        mut operation: impl FnMut(&T) -> io::Result<R>,
+    ) -> io::Result<R> {
+        let mut waiter = self.readiness.waiter(Direction::Write);
+        poll_fn(|cx| waiter.poll_io(cx, || operation(&self.io))).await
+    }
+
+    pub(crate) fn poll_read_with<R>(
+        &mut self,
+        cx: &mut Context<'_>,
+        mut operation: impl FnMut(&mut T) -> io::Result<R>,
+    ) -> Poll<io::Result<R>> {
+        self.reader.poll_io(cx, || operation(&mut self.io))
+    }
+
+    fn poll_write_with<R>(
+        &mut self,
+        cx: &mut Context<'_>,
+        mut operation: impl FnMut(&mut T) -> io::Result<R>,
+    ) -> Poll<io::Result<R>> {
+        self.writer.poll_io(cx, || operation(&mut self.io))
+    }
+
+    pub(crate) fn registration(&self) -> &Registration {
+        self.readiness.registration()
+    }
+}
+
+impl<T> Unpin for Async<T> {}
+
+impl<T: Read> AsyncRead for Async<T> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut [u8],
+    ) -> Poll<io::Result<usize>> {
+        self.poll_read_with(cx, |io| io.read(buf))
+    }
+}
+
+/// Closing only flushes. Drop the `Async` to close the descriptor.
+impl<T: Write> AsyncWrite for Async<T> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.poll_write_with(cx, |io| io.write(buf))
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bufs: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        self.poll_write_with(cx, |io| io.write_vectored(bufs))
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.poll_write_with(cx, Write::flush)
+    }
+
+    fn poll_close(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.poll_flush(cx)
+    }
+}
+
+impl<T: AsFd> AsFd for Async<T> {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.io.as_fd()
+    }
+}
+
+impl<T: AsRawFd> AsRawFd for Async<T> {
+    fn as_raw_fd(&self) -> RawFd {
+        self.io.as_raw_fd()
+    }
+}
+
+impl<T: fmt::Debug> fmt::Debug for Async<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Async").field(&self.io).finish()
+    }
+}

@@ -1,0 +1,131 @@
+//! The two directions of a stream socket, for tasks.
+
+use std::fmt;
+use std::future::poll_fn;
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll};
+
+use futures_io::{AsyncRead, AsyncWrite};
+
+use super::Writer;
+use crate::event_loop::Cost;
+use crate::stream::Conn;
+
+pub(super) fn split(conn: Rc<Conn>) -> (OwnedReadHalf, OwnedWriteHalf) {
+    conn.add_halves();
+    (OwnedReadHalf { conn: Rc::clone(&conn) }, OwnedWriteHalf { conn })
+}
+
+/// The reading side of a [`TcpStream`](super::TcpStream) or [`UnixStream`](super::UnixStream).
+pub struct OwnedReadHalf {
+    pub(super) conn: Rc<Conn>,
+}
+
+/// The writing side of a [`TcpStream`](super::TcpStream) or [`UnixStream`](super::UnixStream).
+///
+/// Dropping it shuts down the sending side, after the output accepted so far.
+pub struct OwnedWriteHalf {
+    conn: Rc<Conn>,
+}
+
+impl OwnedReadHalf {
+    /// See [`TcpStream::read_with`](super::TcpStream::read_with).
+    ///
+    /// # Errors
+    ///
+    /// If the connection fails, or ends with input unconsumed.
+    pub fn read_with(
+        &mut self,
+        mut consume: impl FnMut(&[u8]) -> usize,
+    ) -> impl Future<Output = io::Result<usize>> {
+        let mut reoffer = true;
+        poll_fn(move |cx| self.conn.poll_read_with(cx, &mut reoffer, &mut consume))
+    }
+
+    /// See [`TcpStream::peer_closed`](super::TcpStream::peer_closed).
+    pub fn peer_closed(&mut self) -> impl Future<Output = ()> {
+        poll_fn(|cx| self.conn.poll_peer_closed(cx))
+    }
+}
+
+impl OwnedWriteHalf {
+    /// See [`TcpStream::writer`](super::TcpStream::writer).
+    #[must_use]
+    pub fn writer(&self) -> Writer {
+        Writer::new(&self.conn)
+    }
+
+    /// See [`TcpStream::writable`](super::TcpStream::writable).
+    ///
+    /// # Errors
+    ///
+    /// If the connection has closed or failed.
+    pub fn writable(&mut self) -> impl Future<Output = io::Result<()>> {
+        poll_fn(|cx| self.conn.el().budgeted(cx, Cost::Buffered, |cx| self.conn.poll_room(cx)))
+    }
+}
+
+impl AsyncRead for OwnedReadHalf {
+    #[inline]
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut [u8],
+    ) -> Poll<io::Result<usize>> {
+        self.conn.poll_read(cx, buf)
+    }
+}
+
+impl AsyncWrite for OwnedWriteHalf {
+    #[inline]
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.conn.poll_write(cx, &[IoSlice::new(buf)])
+    }
+
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bufs: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        self.conn.poll_write(cx, bufs)
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.conn.poll_flush(cx)
+    }
+
+    fn poll_close(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.conn.finish();
+        self.conn.poll_flush(cx)
+    }
+}
+
+impl Drop for OwnedReadHalf {
+    fn drop(&mut self) {
+        self.conn.drop_half(false);
+    }
+}
+
+impl Drop for OwnedWriteHalf {
+    fn drop(&mut self) {
+        self.conn.drop_half(true);
+    }
+}
+
+impl fmt::Debug for OwnedReadHalf {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("OwnedReadHalf").field(&self.conn.socket).finish()
+    }
+}
+
+impl fmt::Debug for OwnedWriteHalf {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("OwnedWriteHalf").field(&self.conn.socket).finish()
+    }
+}

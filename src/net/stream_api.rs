@@ -1,0 +1,283 @@
+//! What `TcpStream` and `UnixStream` have in common, written once.
+
+/// `$stream` is a struct of `read` and `write` halves, in that order, and `$family`
+/// the variant of `Socket` that holds its `$std`.
+macro_rules! stream_api {
+    ($stream:ident, $family:ident, $std:ty) => {
+        const _: () = {
+            use std::io::{self, ErrorKind, IoSlice};
+            use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+            use std::pin::Pin;
+            use std::rc::Rc;
+            use std::task::{Context, Poll};
+
+            use futures_io::{AsyncRead, AsyncWrite};
+
+            use crate::event_loop::Handle;
+            use crate::net::{Connection, OwnedReadHalf, OwnedWriteHalf, Writer, halves};
+            use crate::stream::{Conn, Socket};
+
+            impl $stream {
+                fn from_conn(conn: Rc<Conn>) -> Self {
+                    let (read, write) = halves::split(conn);
+                    Self { read, write }
+                }
+
+                pub(super) fn register(el: &Handle, socket: $std) -> io::Result<Self> {
+                    Conn::new(el, Socket::$family(socket)).map(Self::from_conn)
+                }
+
+                fn socket(&self) -> &$std {
+                    match &self.read.conn.socket {
+                        Socket::$family(socket) => socket,
+                        _ => unreachable!("a stream holds a socket of its own family"),
+                    }
+                }
+
+                /// Makes a connected socket non-blocking, and puts it on the current loop.
+                ///
+                /// # Errors
+                ///
+                /// If the loop is at its [limit](Handle::set_max_watches) or has shut down.
+                #[track_caller]
+                pub fn from_std(socket: $std) -> io::Result<Self> {
+                    Self::register(&Handle::current(), socket)
+                }
+
+                /// Flushes, takes the socket off the loop, and returns it, still non-blocking.
+                ///
+                /// # Errors
+                ///
+                /// If the flush fails, or [`read_with`](Self::read_with) or a data handler
+                /// left input unconsumed. The connection is then closed.
+                pub async fn into_std(self) -> io::Result<$std> {
+                    let conn = &self.read.conn;
+                    std::future::poll_fn(|cx| conn.poll_flush(cx)).await?;
+                    if let bytes @ 1.. = conn.unconsumed() {
+                        let message = format!(
+                            "{bytes} bytes of unconsumed input would be lost: read them first"
+                        );
+                        return Err(io::Error::new(ErrorKind::InvalidInput, message));
+                    }
+                    let socket = self.socket().try_clone()?;
+                    conn.hand_over();
+                    Ok(socket)
+                }
+
+                /// Hands the stream to callbacks, with its unconsumed input and its
+                /// buffered output. See [`Connection::on_data`] for the handler.
+                #[track_caller]
+                pub fn on_data(
+                    self,
+                    handler: impl FnMut(&Handle, &Connection, &[u8]) -> usize + 'static,
+                ) -> Connection {
+                    let connection = Connection::start(&self.read.conn);
+                    connection.on_data(handler);
+                    connection
+                }
+
+                /// Takes a connection back from its callbacks, which are dropped.
+                ///
+                /// No byte is lost. Called from the data handler, the stream starts
+                /// with whatever that call does not consume.
+                ///
+                /// # Errors
+                ///
+                /// If the connection has closed, is of another family, or belongs to a
+                /// stream already.
+                ///
+                /// ```
+                /// use aeloop::net::UnixStream;
+                /// use futures::io::copy;
+                ///
+                /// # let el = aeloop::EventLoop::new()?;
+                /// # let (stream, _peer) = UnixStream::pair()?;
+                /// stream.on_data(|el, conn, _| {
+                ///     if let Ok(stream) = UnixStream::from_connection(conn) {
+                ///         let (read, mut write) = stream.into_split();
+                ///         el.spawn(async move { copy(read, &mut write).await });
+                ///     }
+                ///     0
+                /// });
+                /// # std::io::Result::Ok(())
+                /// ```
+                pub fn from_connection(connection: &Connection) -> io::Result<Self> {
+                    let conn = connection.writer.conn()?;
+                    if !matches!(conn.socket, Socket::$family(_)) {
+                        let message =
+                            concat!("the connection did not come from a ", stringify!($stream));
+                        return Err(io::Error::new(ErrorKind::InvalidInput, message));
+                    }
+                    let _handlers = conn.stop_callbacks()?;
+                    Ok(Self::from_conn(conn))
+                }
+
+                /// Splits the stream, so that one task can read while another writes.
+                #[must_use]
+                pub fn into_split(self) -> (OwnedReadHalf, OwnedWriteHalf) {
+                    (self.read, self.write)
+                }
+
+                /// Returns a cloneable writer that never waits.
+                #[must_use]
+                pub fn writer(&self) -> Writer {
+                    self.write.writer()
+                }
+
+                /// Reads through the loop's shared buffer, so that a waiting connection
+                /// holds none.
+                ///
+                /// `consume` sees all unconsumed input, and returns how many bytes it
+                /// consumed. The stream keeps the rest for the next read of any kind.
+                /// If it consumes nothing, it is called again when more has arrived.
+                /// The result is the count consumed, or zero at the end of the stream.
+                ///
+                /// # Errors
+                ///
+                /// If the connection fails or passes its [input limit](crate::Limits::input).
+                /// If it ends with input unconsumed, the kind is `UnexpectedEof`.
+                ///
+                /// # Panics
+                ///
+                /// If `consume` claims more than it was given.
+                ///
+                /// # Cancel safety
+                ///
+                /// Dropping the future loses no input.
+                ///
+                /// ```
+                /// async fn echo(mut stream: aeloop::net::TcpStream) -> std::io::Result<()> {
+                ///     let writer = stream.writer();
+                ///     let reply = |data: &[u8]| writer.write_all(data).map_or(0, |()| data.len());
+                ///     while stream.read_with(reply).await? > 0 {
+                ///         stream.writable().await?;
+                ///     }
+                ///     Ok(())
+                /// }
+                /// ```
+                pub fn read_with(
+                    &mut self,
+                    consume: impl FnMut(&[u8]) -> usize,
+                ) -> impl Future<Output = io::Result<usize>> {
+                    self.read.read_with(consume)
+                }
+
+                /// Waits while the buffer [is full](Writer::is_full): back-pressure for a
+                /// task that writes through a [`Writer`].
+                ///
+                /// # Errors
+                ///
+                /// If the connection has closed or failed.
+                ///
+                /// # Cancel safety
+                ///
+                /// It changes nothing, so it is cancel safe.
+                pub fn writable(&mut self) -> impl Future<Output = io::Result<()>> {
+                    self.write.writable()
+                }
+
+                /// Waits, without reading, until the peer has finished sending or the
+                /// connection has ended. A half-close counts: TCP cannot tell the two apart.
+                ///
+                /// # Cancel safety
+                ///
+                /// It consumes nothing, so it is cancel safe.
+                ///
+                /// ```
+                /// # let el = aeloop::EventLoop::new()?;
+                /// let (mut ours, theirs) = aeloop::net::UnixStream::pair()?;
+                /// drop(theirs);
+                /// el.block_on(ours.peer_closed());
+                /// # std::io::Result::Ok(())
+                /// ```
+                pub fn peer_closed(&mut self) -> impl Future<Output = ()> {
+                    self.read.peer_closed()
+                }
+            }
+
+            impl AsyncRead for $stream {
+                #[inline]
+                fn poll_read(
+                    mut self: Pin<&mut Self>,
+                    cx: &mut Context<'_>,
+                    buf: &mut [u8],
+                ) -> Poll<io::Result<usize>> {
+                    Pin::new(&mut self.read).poll_read(cx, buf)
+                }
+            }
+
+            /// A write waits only at the high mark. `flush` sends now, and completes when
+            /// the kernel has everything. `close` also shuts down the sending side.
+            impl AsyncWrite for $stream {
+                #[inline]
+                fn poll_write(
+                    mut self: Pin<&mut Self>,
+                    cx: &mut Context<'_>,
+                    buf: &[u8],
+                ) -> Poll<io::Result<usize>> {
+                    Pin::new(&mut self.write).poll_write(cx, buf)
+                }
+
+                fn poll_write_vectored(
+                    mut self: Pin<&mut Self>,
+                    cx: &mut Context<'_>,
+                    bufs: &[IoSlice<'_>],
+                ) -> Poll<io::Result<usize>> {
+                    Pin::new(&mut self.write).poll_write_vectored(cx, bufs)
+                }
+
+                fn poll_flush(
+                    mut self: Pin<&mut Self>,
+                    cx: &mut Context<'_>,
+                ) -> Poll<io::Result<()>> {
+                    Pin::new(&mut self.write).poll_flush(cx)
+                }
+
+                fn poll_close(
+                    mut self: Pin<&mut Self>,
+                    cx: &mut Context<'_>,
+                ) -> Poll<io::Result<()>> {
+                    Pin::new(&mut self.write).poll_close(cx)
+                }
+            }
+
+            /// For socket options. Reading or writing the descriptor bypasses the buffers.
+            impl AsFd for $stream {
+                fn as_fd(&self) -> BorrowedFd<'_> {
+                    self.socket().as_fd()
+                }
+            }
+
+            impl AsRawFd for $stream {
+                fn as_raw_fd(&self) -> RawFd {
+                    self.socket().as_raw_fd()
+                }
+            }
+
+            impl std::fmt::Debug for $stream {
+                fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                    self.socket().fmt(f)
+                }
+            }
+        };
+    };
+}
+
+/// `AsFd` and `AsRawFd` for a type whose `$field` has a descriptor.
+macro_rules! descriptor_api {
+    ($socket:ident, $field:ident) => {
+        impl std::os::fd::AsFd for $socket {
+            fn as_fd(&self) -> std::os::fd::BorrowedFd<'_> {
+                self.$field.as_fd()
+            }
+        }
+
+        impl std::os::fd::AsRawFd for $socket {
+            fn as_raw_fd(&self) -> std::os::fd::RawFd {
+                std::os::fd::AsFd::as_fd(self).as_raw_fd()
+            }
+        }
+    };
+}
+
+pub(super) use {descriptor_api, stream_api};

@@ -1,0 +1,209 @@
+//! TCP listeners and streams.
+
+use std::io;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use socket2::{SockRef, TcpKeepalive};
+
+use super::accept::{Accept, Listener};
+use super::stream_api::{descriptor_api, stream_api};
+use super::{Acceptor, OwnedReadHalf, OwnedWriteHalf, TcpSocket, ToSocketAddrs, addr};
+use crate::event_loop::Handle;
+
+/// The system lowers this to its own maximum.
+const BACKLOG: u32 = 65535;
+
+/// A TCP socket that accepts connections.
+///
+/// It accepts a [bounded number](crate::Builder::accepts_per_turn) per turn. When the
+/// process is out of descriptors it [reports](crate::Report::AcceptPaused) that, rests
+/// for 100 ms, and tries again by itself.
+///
+/// ```no_run
+/// # async fn serve(_: aeloop::net::TcpStream) {}
+/// # aeloop::EventLoop::new()?.block_on(async {
+/// let listener = aeloop::net::TcpListener::bind("127.0.0.1:6379")?;
+/// loop {
+///     let (stream, _) = listener.accept().await?;
+///     aeloop::spawn(serve(stream));
+/// }
+/// # std::io::Result::Ok(()) })?;
+/// # std::io::Result::Ok(())
+/// ```
+#[derive(Debug)]
+pub struct TcpListener {
+    listener: Listener<std::net::TcpListener>,
+}
+
+impl Accept for std::net::TcpListener {
+    type Accepted = (TcpStream, SocketAddr);
+
+    fn accept_on(&self, el: &Handle) -> io::Result<Self::Accepted> {
+        let (socket, peer) = self.accept()?;
+        Ok((TcpStream::register(el, socket)?, peer))
+    }
+}
+
+impl TcpListener {
+    /// Listens on the first of the addresses that works, with `SO_REUSEADDR` set. A
+    /// name is resolved on this thread. [`TcpSocket`] has more options.
+    ///
+    /// # Errors
+    ///
+    /// If no address can be bound; the error is the last one's.
+    #[track_caller]
+    pub fn bind(address: impl ToSocketAddrs) -> io::Result<Self> {
+        let socket = addr::bind_first(&address, |address| {
+            let socket = TcpSocket::for_address(address)?;
+            socket.set_reuseaddr(true)?;
+            socket.bind(address)?;
+            Ok(socket)
+        })?;
+        socket.listen(BACKLOG)
+    }
+
+    /// Makes a listening socket non-blocking, and puts it on the current loop.
+    ///
+    /// # Errors
+    ///
+    /// If the loop is at its [limit](Handle::set_max_watches) or has shut down.
+    #[track_caller]
+    pub fn from_std(listener: std::net::TcpListener) -> io::Result<Self> {
+        Ok(Self { listener: Listener::new(listener)? })
+    }
+
+    /// Takes the socket off the loop and returns it, still non-blocking.
+    #[must_use]
+    pub fn into_std(self) -> std::net::TcpListener {
+        self.listener.into_inner()
+    }
+
+    /// Waits for a connection. Several tasks may wait at once.
+    ///
+    /// # Errors
+    ///
+    /// If the loop is shutting down, or the socket is no longer listening. Errors
+    /// that pass by themselves are not returned.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future loses no connection.
+    pub async fn accept(&self) -> io::Result<(TcpStream, SocketAddr)> {
+        self.listener.accept().await
+    }
+
+    /// Hands the listener to the loop, which calls `handler` with each connection.
+    ///
+    /// # Errors
+    ///
+    /// If the loop has shut down.
+    #[track_caller]
+    pub fn on_accept(
+        self,
+        mut handler: impl FnMut(&Handle, TcpStream, SocketAddr) + 'static,
+    ) -> io::Result<Acceptor> {
+        self.listener.on_accept(move |el, (stream, peer)| handler(el, stream, peer))
+    }
+
+    /// Returns the bound address.
+    ///
+    /// # Errors
+    ///
+    /// If the system call fails.
+    pub fn local_addr(&self) -> io::Result<SocketAddr> {
+        self.listener.get_ref().local_addr()
+    }
+}
+
+descriptor_api!(TcpListener, listener);
+
+/// A TCP connection with [batched output](super#output-is-batched), and `TCP_NODELAY` set.
+///
+/// It implements `AsyncRead` and `AsyncWrite` from `futures-io`. Options without a
+/// method here are open through [`AsFd`](std::os::fd::AsFd), for `socket2::SockRef`.
+///
+/// # Cancel safety
+///
+/// A single read or write is cancel safe. Bytes that a write has accepted are sent
+/// even if the task is then aborted.
+pub struct TcpStream {
+    read: OwnedReadHalf,
+    write: OwnedWriteHalf,
+}
+
+impl TcpStream {
+    /// Connects to the first of the addresses that answers. A name is resolved off the loop.
+    ///
+    /// # Errors
+    ///
+    /// If the name does not resolve or no address answers; the error is the last one's.
+    ///
+    /// ```
+    /// use aeloop::net::{TcpListener, TcpStream};
+    ///
+    /// let el = aeloop::EventLoop::new()?;
+    /// let listener = TcpListener::bind("127.0.0.1:0")?;
+    /// let stream = el.block_on(TcpStream::connect(("localhost", listener.local_addr()?.port())))?;
+    /// assert!(stream.nodelay()?);
+    /// # std::io::Result::Ok(())
+    /// ```
+    pub async fn connect(address: impl ToSocketAddrs) -> io::Result<Self> {
+        let mut last_error = None;
+        for address in addr::lookup_host(address).await? {
+            match async { TcpSocket::for_address(address)?.connect(address).await }.await {
+                Ok(stream) => return Ok(stream),
+                Err(error) => last_error = Some(error),
+            }
+        }
+        Err(last_error.unwrap_or_else(addr::no_address))
+    }
+}
+
+stream_api!(TcpStream, Tcp, std::net::TcpStream);
+
+/// Addresses and options. Each fails only if its system call does.
+#[expect(clippy::missing_errors_doc, reason = "stated once, above")]
+impl TcpStream {
+    /// Returns this end's address.
+    pub fn local_addr(&self) -> io::Result<SocketAddr> {
+        self.socket().local_addr()
+    }
+
+    /// Returns the peer's address.
+    pub fn peer_addr(&self) -> io::Result<SocketAddr> {
+        self.socket().peer_addr()
+    }
+
+    /// Gets `TCP_NODELAY`.
+    pub fn nodelay(&self) -> io::Result<bool> {
+        self.socket().nodelay()
+    }
+
+    /// Sets `TCP_NODELAY`.
+    pub fn set_nodelay(&self, on: bool) -> io::Result<()> {
+        self.socket().set_nodelay(on)
+    }
+
+    /// Gets `IP_TTL`.
+    pub fn ttl(&self) -> io::Result<u32> {
+        self.socket().ttl()
+    }
+
+    /// Sets `IP_TTL`.
+    pub fn set_ttl(&self, ttl: u32) -> io::Result<()> {
+        self.socket().set_ttl(ttl)
+    }
+
+    /// Sends keep-alive probes after `idle` of silence, kept between one second and
+    /// nine hours, or never.
+    pub fn set_keepalive(&self, idle: Option<Duration>) -> io::Result<()> {
+        // Linux takes from one second up to this.
+        const LONGEST: Duration = Duration::from_secs(i16::MAX as u64);
+        let socket = SockRef::from(self);
+        match idle.map(|idle| idle.clamp(Duration::from_secs(1), LONGEST)) {
+            Some(idle) => socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(idle)),
+            None => socket.set_keepalive(false),
+        }
+    }
+}

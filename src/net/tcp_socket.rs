@@ -1,0 +1,112 @@
+//! A TCP socket before it listens or connects.
+
+use std::io;
+use std::net::SocketAddr;
+
+use socket2::{Domain, Socket, Type};
+
+use super::stream_api::descriptor_api;
+use super::{TcpListener, TcpStream};
+use crate::io::Async;
+use crate::sys;
+
+/// A TCP socket whose options can be set before it listens or connects. Each method
+/// fails only if its system call does.
+///
+/// With `SO_REUSEPORT`, one loop per core can listen on the same port:
+///
+/// ```
+/// use aeloop::net::{TcpListener, TcpSocket};
+///
+/// fn listen(address: std::net::SocketAddr) -> std::io::Result<TcpListener> {
+///     let socket = TcpSocket::new_v4()?;
+///     socket.set_reuseport(true)?;
+///     socket.bind(address)?;
+///     socket.listen(1024)
+/// }
+///
+/// # let el = aeloop::EventLoop::new()?;
+/// let first = listen(([127, 0, 0, 1], 0).into())?;
+/// let second = listen(first.local_addr()?)?;
+/// # std::io::Result::Ok(())
+/// ```
+#[derive(Debug)]
+pub struct TcpSocket {
+    socket: Socket,
+}
+
+#[expect(clippy::missing_errors_doc, reason = "stated once, on the type")]
+impl TcpSocket {
+    /// Creates an IPv4 socket.
+    pub fn new_v4() -> io::Result<Self> {
+        Self::new(Domain::IPV4)
+    }
+
+    /// Creates an IPv6 socket.
+    pub fn new_v6() -> io::Result<Self> {
+        Self::new(Domain::IPV6)
+    }
+
+    pub(super) fn for_address(address: SocketAddr) -> io::Result<Self> {
+        Self::new(Domain::for_address(address))
+    }
+
+    fn new(domain: Domain) -> io::Result<Self> {
+        Ok(Self { socket: Socket::new(domain, Type::STREAM, None)? })
+    }
+
+    /// Sets `SO_REUSEADDR`.
+    pub fn set_reuseaddr(&self, on: bool) -> io::Result<()> {
+        self.socket.set_reuse_address(on)
+    }
+
+    /// Sets `SO_REUSEPORT`. Linux spreads connections over the port's listeners;
+    /// macOS gives them all to one.
+    pub fn set_reuseport(&self, on: bool) -> io::Result<()> {
+        self.socket.set_reuse_port(on)
+    }
+
+    /// Sets `IPV6_V6ONLY`.
+    pub fn set_only_v6(&self, on: bool) -> io::Result<()> {
+        self.socket.set_only_v6(on)
+    }
+
+    /// Sets `SO_SNDBUF`. Accepted sockets inherit it.
+    pub fn set_send_buffer_size(&self, bytes: usize) -> io::Result<()> {
+        self.socket.set_send_buffer_size(bytes)
+    }
+
+    /// Sets `SO_RCVBUF`. Accepted sockets inherit it.
+    pub fn set_recv_buffer_size(&self, bytes: usize) -> io::Result<()> {
+        self.socket.set_recv_buffer_size(bytes)
+    }
+
+    /// Binds the socket to a local address.
+    pub fn bind(&self, address: SocketAddr) -> io::Result<()> {
+        self.socket.bind(&address.into())
+    }
+
+    /// Starts listening, on the current loop.
+    #[track_caller]
+    pub fn listen(self, backlog: u32) -> io::Result<TcpListener> {
+        self.socket.listen(backlog.try_into().unwrap_or(i32::MAX))?;
+        TcpListener::from_std(self.socket.into())
+    }
+
+    /// Connects, on the current loop.
+    pub async fn connect(self, address: SocketAddr) -> io::Result<TcpStream> {
+        self.socket.set_nonblocking(true)?;
+        match self.socket.connect(&address.into()) {
+            Err(error) if !sys::socket::is_connecting(&error) => return Err(error),
+            _ => {}
+        }
+        let connecting = Async::new(self.socket)?;
+        connecting.writable().await?;
+        match connecting.get_ref().take_error()? {
+            Some(error) => Err(error),
+            None => TcpStream::from_std(connecting.into_inner().into()),
+        }
+    }
+}
+
+descriptor_api!(TcpSocket, socket);

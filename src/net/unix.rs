@@ -1,0 +1,162 @@
+//! Unix stream sockets.
+
+use std::io::{self, ErrorKind};
+use std::os::unix::net::{self, SocketAddr};
+use std::path::Path;
+use std::time::Duration;
+
+use socket2::{Domain, SockAddr, Socket, Type};
+
+use super::accept::{Accept, Listener};
+use super::stream_api::{descriptor_api, stream_api};
+use super::{Acceptor, OwnedReadHalf, OwnedWriteHalf};
+use crate::event_loop::Handle;
+use crate::time;
+
+/// Linux offers no event for room in a Unix listener's backlog.
+const CONNECT_RETRY: Duration = Duration::from_millis(5);
+
+/// A Unix socket that accepts connections. It behaves like [`TcpListener`](super::TcpListener).
+///
+/// ```
+/// use aeloop::net::{UnixListener, UnixStream};
+///
+/// let el = aeloop::EventLoop::new()?;
+/// let path = std::env::temp_dir().join(format!("aeloop-doc-{}", std::process::id()));
+/// let listener = UnixListener::bind(&path)?;
+/// let _client = el.block_on(UnixStream::connect(&path))?;
+/// let (_server, _) = el.block_on(listener.accept())?;
+/// std::fs::remove_file(path)
+/// # ?; std::io::Result::Ok(())
+/// ```
+#[derive(Debug)]
+pub struct UnixListener {
+    listener: Listener<net::UnixListener>,
+}
+
+impl Accept for net::UnixListener {
+    type Accepted = (UnixStream, SocketAddr);
+
+    fn accept_on(&self, el: &Handle) -> io::Result<Self::Accepted> {
+        let (socket, peer) = self.accept()?;
+        Ok((UnixStream::register(el, socket)?, peer))
+    }
+}
+
+impl UnixListener {
+    /// Listens at `path`. The file stays when the listener is dropped.
+    ///
+    /// # Errors
+    ///
+    /// If the file exists or cannot be made.
+    #[track_caller]
+    pub fn bind(path: impl AsRef<Path>) -> io::Result<Self> {
+        Self::from_std(net::UnixListener::bind(path)?)
+    }
+
+    /// See [`TcpListener::from_std`](super::TcpListener::from_std).
+    ///
+    /// # Errors
+    ///
+    /// If the loop is at its limit or has shut down.
+    #[track_caller]
+    pub fn from_std(listener: net::UnixListener) -> io::Result<Self> {
+        Ok(Self { listener: Listener::new(listener)? })
+    }
+
+    /// Takes the socket off the loop and returns it, still non-blocking.
+    #[must_use]
+    pub fn into_std(self) -> net::UnixListener {
+        self.listener.into_inner()
+    }
+
+    /// See [`TcpListener::accept`](super::TcpListener::accept). It is cancel safe.
+    ///
+    /// # Errors
+    ///
+    /// If the loop is shutting down, or the socket is no longer listening.
+    pub async fn accept(&self) -> io::Result<(UnixStream, SocketAddr)> {
+        self.listener.accept().await
+    }
+
+    /// See [`TcpListener::on_accept`](super::TcpListener::on_accept).
+    ///
+    /// # Errors
+    ///
+    /// If the loop has shut down.
+    #[track_caller]
+    pub fn on_accept(
+        self,
+        mut handler: impl FnMut(&Handle, UnixStream, SocketAddr) + 'static,
+    ) -> io::Result<Acceptor> {
+        self.listener.on_accept(move |el, (stream, peer)| handler(el, stream, peer))
+    }
+
+    /// Returns the bound address.
+    ///
+    /// # Errors
+    ///
+    /// If the system call fails.
+    pub fn local_addr(&self) -> io::Result<SocketAddr> {
+        self.listener.get_ref().local_addr()
+    }
+}
+
+descriptor_api!(UnixListener, listener);
+
+/// A Unix stream connection. It behaves like [`TcpStream`](super::TcpStream).
+pub struct UnixStream {
+    read: OwnedReadHalf,
+    write: OwnedWriteHalf,
+}
+
+impl UnixStream {
+    /// Connects to the listener at `path`. On Linux it waits while the backlog is full.
+    ///
+    /// # Errors
+    ///
+    /// If nothing listens there.
+    pub async fn connect(path: impl AsRef<Path>) -> io::Result<Self> {
+        let address = SockAddr::unix(path)?;
+        let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
+        socket.set_nonblocking(true)?;
+        while let Err(error) = socket.connect(&address) {
+            if error.kind() != ErrorKind::WouldBlock {
+                return Err(error);
+            }
+            time::sleep(CONNECT_RETRY).await;
+        }
+        Self::from_std(socket.into())
+    }
+
+    /// Creates two streams connected to each other.
+    ///
+    /// # Errors
+    ///
+    /// If the process or the loop is out of descriptors.
+    #[track_caller]
+    pub fn pair() -> io::Result<(Self, Self)> {
+        let (first, second) = net::UnixStream::pair()?;
+        Ok((Self::from_std(first)?, Self::from_std(second)?))
+    }
+
+    /// Returns this end's address.
+    ///
+    /// # Errors
+    ///
+    /// If the system call fails.
+    pub fn local_addr(&self) -> io::Result<SocketAddr> {
+        self.socket().local_addr()
+    }
+
+    /// Returns the peer's address.
+    ///
+    /// # Errors
+    ///
+    /// If the system call fails.
+    pub fn peer_addr(&self) -> io::Result<SocketAddr> {
+        self.socket().peer_addr()
+    }
+}
+
+stream_api!(UnixStream, Unix, net::UnixStream);

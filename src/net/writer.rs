@@ -1,0 +1,164 @@
+//! Writing to a connection from anywhere on its loop.
+
+use std::fmt;
+use std::io::{self, ErrorKind, IoSlice};
+use std::rc::{Rc, Weak};
+
+use crate::limits::Limits;
+use crate::stream::{Conn, Fault};
+
+/// Appends to a connection's output without waiting, in order with its other writes.
+///
+/// Any callback or task on the loop may hold a clone. Writers do not keep the
+/// connection open, and compare equal if they write to the same one. They get no
+/// back-pressure: the [hard](Limits::hard) and [soft](Limits::soft) limits bound them.
+///
+/// ```
+/// use aeloop::net::{UnixStream, Writer};
+/// use futures::AsyncReadExt;
+///
+/// let el = aeloop::EventLoop::new()?;
+/// let (ours, mut theirs) = UnixStream::pair()?;
+/// let mut subscribers: Vec<Writer> = vec![ours.writer()];
+/// for message in ["one", "two"] {
+///     subscribers.retain(|subscriber| subscriber.write_all(message.as_bytes()).is_ok());
+/// }
+/// el.block_on(theirs.read_exact(&mut [0; 6]))?;
+/// assert_eq!((el.stats().writes, el.stats().sends), (2, 1));
+/// # std::io::Result::Ok(())
+/// ```
+#[derive(Clone)]
+pub struct Writer {
+    conn: Weak<Conn>,
+}
+
+impl Writer {
+    pub(super) fn new(conn: &Rc<Conn>) -> Self {
+        Self { conn: Rc::downgrade(conn) }
+    }
+
+    #[inline]
+    pub(super) fn conn(&self) -> io::Result<Rc<Conn>> {
+        self.conn
+            .upgrade()
+            .ok_or_else(|| io::Error::new(ErrorKind::NotConnected, "the connection is closed"))
+    }
+
+    pub(super) fn with<R>(&self, f: impl FnOnce(&Conn) -> R) -> Option<R> {
+        self.conn.upgrade().map(|conn| f(&conn))
+    }
+
+    /// Accepts all of `bytes`, or none.
+    ///
+    /// # Errors
+    ///
+    /// If the connection has closed or failed. If `bytes` would pass the hard limit,
+    /// which closes it, the kind is [`ErrorKind::QuotaExceeded`].
+    #[inline]
+    pub fn write_all(&self, bytes: &[u8]) -> io::Result<()> {
+        self.conn()?.write_all(&[IoSlice::new(bytes)])
+    }
+
+    /// Accepts all of `slices`, or none.
+    ///
+    /// # Errors
+    ///
+    /// As for [`write_all`](Self::write_all).
+    pub fn write_all_vectored(&self, slices: &[IoSlice<'_>]) -> io::Result<()> {
+        self.conn()?.write_all(slices)
+    }
+
+    /// Closes after the reply: refuses further writes, sends what was accepted, shuts
+    /// down, and discards input until the peer closes or falls silent. A task that
+    /// reads the connection sees its end.
+    pub fn close(&self) {
+        self.with(Conn::close);
+    }
+
+    /// Closes at once. Buffered output is dropped and [reported](crate::Report::Unsent).
+    pub fn abort(&self) {
+        self.with(|conn| conn.fail(Fault::Aborted));
+    }
+
+    /// Returns whether writes are refused.
+    #[must_use]
+    pub fn is_closed(&self) -> bool {
+        self.with(|conn| conn.check_writable().is_err()).unwrap_or(true)
+    }
+
+    /// Returns whether the peer has finished sending, or the connection has ended.
+    ///
+    /// This asks the kernel, so it is right even before the loop's next poll. On
+    /// macOS, unread input hides a close that no poll has reported yet.
+    #[must_use]
+    pub fn is_peer_closed(&self) -> bool {
+        self.with(Conn::is_peer_closed).unwrap_or(true)
+    }
+
+    /// Returns how many accepted bytes the kernel has yet to take.
+    #[must_use]
+    pub fn buffered(&self) -> usize {
+        self.with(Conn::buffered).unwrap_or(0)
+    }
+
+    /// Returns whether the buffer has reached the [high mark](Limits::marks), and not
+    /// yet fallen to the low one.
+    #[must_use]
+    pub fn is_full(&self) -> bool {
+        self.with(Conn::is_full).unwrap_or(false)
+    }
+
+    /// Replaces this connection's limits.
+    pub fn set_limits(&self, limits: Limits) {
+        self.with(|conn| conn.set_limits(limits));
+    }
+
+    /// Turns batching on, as it is at first, or off. Uncorked, a write is sent at
+    /// once, unless earlier bytes are waiting or the barrier is on.
+    ///
+    /// ```
+    /// let el = aeloop::EventLoop::new()?;
+    /// let (ours, _theirs) = aeloop::net::UnixStream::pair()?;
+    /// ours.writer().set_corked(false);
+    /// ours.writer().write_all(b"now")?;
+    /// assert_eq!(el.stats().sends, 1);
+    /// # std::io::Result::Ok(())
+    /// ```
+    pub fn set_corked(&self, corked: bool) {
+        self.with(|conn| conn.set_corked(corked));
+    }
+}
+
+/// For `write!` and serializers. `flush` does nothing, because the loop flushes.
+impl io::Write for Writer {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        Self::write_all(self, bytes).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl PartialEq for Writer {
+    fn eq(&self, other: &Self) -> bool {
+        self.conn.ptr_eq(&other.conn)
+    }
+}
+
+impl Eq for Writer {}
+
+impl std::hash::Hash for Writer {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        self.conn.as_ptr().hash(state);
+    }
+}
+
+impl fmt::Debug for Writer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Writer")
+            .field("buffered", &self.buffered())
+            .field("closed", &self.is_closed())
+            .finish()
+    }
+}

@@ -1,0 +1,234 @@
+//! How a connection ends: after its last byte, or at once with a fault.
+
+use std::cell::Cell;
+use std::fmt;
+use std::io::{self, ErrorKind};
+use std::net::Shutdown;
+use std::time::Duration;
+
+use rustix::io::Errno;
+use socket2::SockRef;
+
+use super::{Conn, Phase, wake};
+use crate::event_loop::closed_error;
+use crate::insight::Report;
+use crate::sys::Events;
+use crate::time::TimerId;
+
+/// After its FIN, a connection closes once the peer has been silent for a whole
+/// period. Closing on unread input would reset it, and could destroy the reply.
+const LINGER_PERIOD: Duration = Duration::from_secs(1);
+
+/// Why a [`Connection`](crate::net::Connection) closed.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum CloseCause {
+    /// This side closed it, and the kernel took all the output.
+    Local,
+    /// The peer closed it, and the kernel took all the output.
+    Peer,
+    /// This side [aborted](crate::net::Writer::abort) it.
+    Aborted,
+    /// The output passed the [hard](crate::Limits::hard) or [soft](crate::Limits::soft) limit.
+    OutputLimit,
+    /// The unconsumed input passed [its limit](crate::Limits::input).
+    InputLimit,
+    /// Anything else: a reset, the [drain timeout](crate::Limits::drain_timeout), or a
+    /// peer that closed with input unconsumed.
+    Error(io::Error),
+}
+
+impl fmt::Display for CloseCause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Local => f.write_str("closed by this side"),
+            Self::Peer => f.write_str("closed by the peer"),
+            Self::Aborted => Fault::Aborted.error().fmt(f),
+            Self::OutputLimit => Fault::OutputLimit.error().fmt(f),
+            Self::InputLimit => Fault::InputLimit.error().fmt(f),
+            Self::Error(error) => error.fmt(f),
+        }
+    }
+}
+
+/// A sticky error, in a form that can be returned again and again.
+#[derive(Clone, Copy)]
+pub(crate) enum Fault {
+    Os(Errno),
+    Aborted,
+    OutputLimit,
+    InputLimit,
+    DrainTimeout,
+    ReaderPanicked,
+    LoopClosed,
+}
+
+impl Fault {
+    pub(super) fn from_io(error: &io::Error) -> Self {
+        Self::Os(Errno::from_io_error(error).unwrap_or(Errno::IO))
+    }
+
+    #[cold]
+    fn error(self) -> io::Error {
+        let (kind, message) = match self {
+            Self::Os(errno) => return errno.into(),
+            Self::LoopClosed => return closed_error(),
+            Self::Aborted => (ErrorKind::ConnectionAborted, "the connection was aborted"),
+            Self::OutputLimit => {
+                (ErrorKind::QuotaExceeded, "the connection passed its output limit")
+            }
+            Self::InputLimit => {
+                (ErrorKind::QuotaExceeded, "the connection passed its limit on unconsumed input")
+            }
+            Self::DrainTimeout => {
+                (ErrorKind::TimedOut, "the peer did not take the output before the drain timeout")
+            }
+            Self::ReaderPanicked => {
+                (ErrorKind::ConnectionAborted, "the connection's reader panicked")
+            }
+        };
+        io::Error::new(kind, message)
+    }
+
+    pub(super) fn cause(self) -> CloseCause {
+        match self {
+            Self::Aborted => CloseCause::Aborted,
+            Self::OutputLimit => CloseCause::OutputLimit,
+            Self::InputLimit => CloseCause::InputLimit,
+            other => CloseCause::Error(other.error()),
+        }
+    }
+}
+
+impl Conn {
+    #[inline]
+    pub(super) fn check_fault(&self) -> io::Result<()> {
+        self.fault.get().map_or(Ok(()), |fault| Err(fault.error()))
+    }
+
+    /// Whether the last byte has been sent, or never will be.
+    pub(super) fn is_over(&self) -> bool {
+        self.fault.get().is_some() || (self.closing.get() && self.phase.get() == Phase::Finished)
+    }
+
+    /// Whether closing the socket now cannot cost the peer any output.
+    fn can_skip_linger(&self) -> bool {
+        self.input.eof.get() || !self.output.borrow().ever_written
+    }
+
+    /// Stops reading, sends what has been accepted, and then closes.
+    pub(crate) fn close(&self) {
+        if self.fault.get().is_some() || self.closing.replace(true) {
+            return;
+        }
+        self.input.forget_leftover();
+        let is_unowned = self.halves.get() == 0 && !self.has_handlers();
+        if is_unowned
+            && self.buffered() == 0
+            && self.can_skip_linger()
+            && !self.el().core.config.output_barrier
+        {
+            // Closing the descriptor sends the FIN.
+            self.phase.set(Phase::Finished);
+        } else {
+            self.finish();
+            self.keep_alive.set(self.me.upgrade());
+            self.start_drain_timer();
+        }
+        self.settle();
+        wake(&self.reader);
+    }
+
+    fn start_drain_timer(&self) {
+        let timeout = self.limits.borrow().drain_timeout;
+        let (conn, deadline) = (self.me.clone(), self.el().core.clock.after(timeout));
+        let timer = self.el().add_timer(timeout.min(LINGER_PERIOD), move |el, _| {
+            let conn = conn.upgrade()?;
+            let left = Duration::from_nanos(deadline.saturating_sub(el.core.clock.now()));
+            let is_silent = !conn.input.readable.replace(false);
+            if conn.phase.get() == Phase::Finished && (is_silent || left.is_zero()) {
+                conn.input.eof.set(true);
+                conn.settle();
+            } else if left.is_zero() {
+                conn.fail(Fault::DrainTimeout);
+            }
+            Some(left.min(LINGER_PERIOD))
+        });
+        self.drain_timer.set(Some(Box::new(timer)));
+    }
+
+    pub(super) fn send_fin(&self) {
+        if self.fault.get().is_some() {
+            return;
+        }
+        if let Err(error) = SockRef::from(&self.socket).shutdown(Shutdown::Write) {
+            return self.fail(Fault::from_io(&error));
+        }
+        self.phase.set(Phase::Finished);
+        if self.closing.get() {
+            // The period of silence starts now.
+            self.input.readable.set(true);
+            self.settle();
+        }
+    }
+
+    /// Ends the connection now, and reports the output that this loses.
+    #[cold]
+    pub(crate) fn fail(&self, fault: Fault) {
+        if self.fault.get().is_some() || self.registration.is_removed() {
+            return;
+        }
+        self.fault.set(Some(fault));
+        let bytes = self.discard_output();
+        if matches!(
+            fault,
+            Fault::Aborted | Fault::OutputLimit | Fault::InputLimit | Fault::ReaderPanicked
+        ) {
+            self.input.forget_leftover();
+            // A task may hold on to the socket for a while yet.
+            let _ = SockRef::from(&self.socket).shutdown(Shutdown::Both);
+        }
+        self.settle();
+        wake(&self.reader);
+        wake(&self.writer);
+        if bytes > 0 {
+            self.el().report(Report::Unsent { bytes, error: fault.error() });
+        }
+    }
+
+    /// Takes a closing or failed connection as far towards its end as it can go.
+    pub(super) fn settle(&self) {
+        if self.is_over() {
+            if self.has_handlers() {
+                // `run_handlers` calls back once it has told them.
+                self.el().inject(self.me.clone());
+            } else if self.fault.get().is_some() || self.can_skip_linger() {
+                return self.release();
+            }
+        }
+        self.input.interest.set(if self.input.eof.get() { Events::empty() } else { Events::READ });
+        self.sync_interest();
+    }
+
+    /// Gives up a flushed socket without shutting it down.
+    pub(crate) fn hand_over(&self) {
+        self.closing.set(true);
+        self.phase.set(Phase::Finished);
+        self.release();
+    }
+
+    /// Leaves the loop. The descriptor closes with its last owner.
+    fn release(&self) {
+        self.cancel(&self.soft_timer);
+        self.cancel(&self.drain_timer);
+        self.registration.remove();
+        self.keep_alive.take();
+    }
+
+    #[inline]
+    pub(super) fn cancel(&self, timer: &Cell<Option<Box<TimerId>>>) {
+        if let Some(timer) = timer.take() {
+            self.el().cancel_timer(*timer);
+        }
+    }
+}

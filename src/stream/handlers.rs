@@ -1,0 +1,193 @@
+//! A connection that callbacks handle.
+
+use std::io::{self, ErrorKind};
+use std::mem;
+use std::rc::Rc;
+
+use socket2::SockRef;
+
+use super::input::{Offer, checked};
+use super::{CloseCause, Conn, Fault};
+use crate::event_loop::{Callback, Handle};
+use crate::insight::Work;
+use crate::sys::Events;
+
+type DataHandler = Rc<Callback<dyn FnMut(&Handle, &[u8]) -> usize>>;
+type Notice = Rc<Callback<dyn FnMut(&Handle)>>;
+type CloseHandler = Rc<Callback<dyn FnMut(&Handle, CloseCause)>>;
+
+#[derive(Default)]
+pub(crate) struct Handlers {
+    pub(crate) on_data: Option<DataHandler>,
+    pub(crate) on_drain: Option<Notice>,
+    pub(crate) on_eof: Option<Notice>,
+    pub(crate) on_close: Option<CloseHandler>,
+    paused: bool,
+    /// The data handler has yet to see the leftover input.
+    reoffer: bool,
+    drained: bool,
+    eof_handled: bool,
+    cause: Option<CloseCause>,
+}
+
+impl Conn {
+    #[inline]
+    pub(super) fn has_handlers(&self) -> bool {
+        self.handlers.borrow().is_some()
+    }
+
+    /// `f` must hand back whatever it replaces, to be dropped outside the borrow.
+    #[inline]
+    pub(crate) fn with_handlers<R>(&self, f: impl FnOnce(&mut Handlers) -> R) -> Option<R> {
+        self.handlers.borrow_mut().as_deref_mut().map(f)
+    }
+
+    /// Moves the connection from tasks to callbacks.
+    pub(crate) fn start_callbacks(&self) {
+        if self.el().core.closed.get() {
+            return;
+        }
+        self.handlers.replace(Some(Box::default()));
+        self.keep_alive.set(self.me.upgrade());
+        self.registration.set_active(true);
+        if self.is_over() || self.closing.get() { self.settle() } else { self.set_paused(false) }
+    }
+
+    /// Moves the connection from callbacks to tasks, and returns the old handlers.
+    pub(crate) fn stop_callbacks(&self) -> io::Result<Box<Handlers>> {
+        self.check_fault()?;
+        let refuse = |message| io::Error::new(ErrorKind::NotConnected, message);
+        if self.closing.get() {
+            return Err(refuse("the connection is closed"));
+        }
+        let handlers = self
+            .take_handlers()
+            .ok_or_else(|| refuse("the connection already belongs to a stream"))?;
+        self.keep_alive.take();
+        Ok(handlers)
+    }
+
+    pub(super) fn take_handlers(&self) -> Option<Box<Handlers>> {
+        self.registration.set_active(false);
+        self.handlers.take()
+    }
+
+    pub(crate) fn set_paused(&self, paused: bool) {
+        let reoffer = !paused && (self.unconsumed() > 0 || self.input.lent.get());
+        if self
+            .with_handlers(|handlers| (handlers.paused, handlers.reoffer) = (paused, reoffer))
+            .is_some()
+        {
+            self.sync_read_interest();
+            if reoffer {
+                self.el().inject(self.me.clone());
+            }
+        }
+    }
+
+    pub(super) fn notify_drained(&self) {
+        if self.with_handlers(|handlers| handlers.drained = handlers.on_drain.is_some()).is_some() {
+            self.el().inject(self.me.clone());
+        }
+    }
+
+    #[inline]
+    fn data_handler(&self) -> Option<DataHandler> {
+        if self.closing.get() || self.fault.get().is_some() {
+            return None;
+        }
+        self.with_handlers(|handlers| handlers.on_data.clone().filter(|_| !handlers.paused))?
+    }
+
+    #[inline]
+    fn sync_read_interest(&self) {
+        let Some(is_idle) = self.with_handlers(|handlers| handlers.paused || handlers.eof_handled)
+        else {
+            return;
+        };
+        if !self.closing.get() {
+            // A paused connection still has to notice a reset.
+            self.set_input_interest(match is_idle {
+                false => Events::READ,
+                true if self.input.peer_closed.get() => Events::empty(),
+                true => Events::PEER_CLOSED,
+            });
+        }
+    }
+
+    pub(super) fn run_handlers(&self) {
+        if self.input.lent.get() {
+            // A turn nested in the data handler would spin on the unread input.
+            return self.set_input_interest(Events::empty());
+        }
+        if self.data_handler().is_some() {
+            self.deliver_input();
+        } else if self.input.peer_closed.get()
+            && let Ok(Some(error)) = SockRef::from(&self.socket).take_error()
+        {
+            self.fail(Fault::from_io(&error));
+        }
+        self.sync_read_interest();
+
+        if self.is_over() {
+            self.deliver_close();
+        } else if let Some(Some(on_drain)) = self.with_handlers(|handlers| {
+            mem::take(&mut handlers.drained).then(|| handlers.on_drain.clone())?
+        }) {
+            self.notify(&on_drain);
+        }
+    }
+
+    fn notify(&self, notice: &Notice) {
+        notice.call(self.el(), Work::Handler, |notice| notice(self.el()));
+    }
+
+    /// One read per event: level triggering brings back the rest.
+    fn deliver_input(&self) {
+        let (reoffer, eof_handled) = self
+            .with_handlers(|handlers| (mem::take(&mut handlers.reoffer), handlers.eof_handled))
+            .unwrap_or_default();
+        // An error has been recorded as the fault.
+        if let Ok(Offer::Eof) = self.offer(reoffer, |data| self.call_data_handler(data))
+            && !eof_handled
+        {
+            self.deliver_eof();
+        }
+    }
+
+    /// Calls the handler for as long as it makes progress.
+    fn call_data_handler(&self, data: &[u8]) -> usize {
+        let mut rest = data;
+        while !rest.is_empty()
+            && let Some(handler) = self.data_handler()
+            && let Some(consumed @ 1..) =
+                handler.call(self.el(), Work::Handler, |handler| handler(self.el(), rest))
+        {
+            rest = &rest[checked(consumed, rest)..];
+        }
+        data.len() - rest.len()
+    }
+
+    fn deliver_eof(&self) {
+        let cause = self.unconsumed_at_eof().map_or(CloseCause::Peer, CloseCause::Error);
+        let on_eof = self.with_handlers(|handlers| {
+            (handlers.eof_handled, handlers.cause) = (true, Some(cause));
+            handlers.on_eof.clone()
+        });
+        self.sync_read_interest();
+        match on_eof.flatten() {
+            Some(on_eof) => self.notify(&on_eof),
+            None => self.close(),
+        }
+    }
+
+    fn deliver_close(&self) {
+        let Some(handlers) = self.take_handlers() else { return };
+        let cause =
+            self.fault.get().map(Fault::cause).or(handlers.cause).unwrap_or(CloseCause::Local);
+        self.settle();
+        if let Some(on_close) = handlers.on_close {
+            on_close.call(self.el(), Work::Handler, |on_close| on_close(self.el(), cause));
+        }
+    }
+}

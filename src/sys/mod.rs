@@ -1,0 +1,31 @@
+//! The platform code: level-triggered registration on mio, and system calls.
+
+#![allow(unsafe_code)]
+
+// `selector` is what mio waits on here. Each file offers the same few items.
+#[cfg_attr(mio_unsupported_force_poll_poll, path = "poll.rs")]
+#[cfg_attr(all(not(mio_unsupported_force_poll_poll), target_os = "linux"), path = "epoll.rs")]
+#[cfg_attr(all(not(mio_unsupported_force_poll_poll), not(target_os = "linux")), path = "kqueue.rs")]
+mod selector;
+
+pub(crate) mod fd;
+mod poller;
+#[cfg(feature = "signal")]
+pub(crate) mod signal;
+pub(crate) mod socket;
+
+pub use poller::Backend;
+pub(crate) use poller::{Poller, Wait};
+
+bitflags::bitflags! {
+    /// What a descriptor is watched for, or was reported with.
+    ///
+    /// An error or a hang-up is reported as all three.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub(crate) struct Events: u8 {
+        const READ = 1;
+        const WRITE = 2;
+        /// The peer will send no more. Unlike `READ`, unread input does not raise it.
+        const PEER_CLOSED = 4;
+    }
+}

@@ -1,0 +1,121 @@
+//! What other threads leave for a loop, and the protocol that wakes it.
+//!
+//! A sender adds to the mail and raises `pending`, both under the lock, and rings
+//! the bell if the flag was down. The loop never sleeps while the flag is up, and
+//! lowers it only under the lock, as it takes the mail. So mail is either seen
+//! before a sleep or followed by a ring. `tests/loom.rs` checks this very file.
+
+use std::collections::VecDeque;
+use std::sync::PoisonError;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use super::sync::{AtomicBool, AtomicUsize, Bell, Mutex, MutexGuard, ring};
+
+pub(crate) struct Inbox<P> {
+    mail: Mutex<Mail<P>>,
+    pending: AtomicBool,
+    senders: AtomicUsize,
+    bell: Bell,
+}
+
+struct Mail<P> {
+    woken: Vec<usize>,
+    /// `woken[positions[slot]] == slot` if and only if the slot is listed, so the
+    /// list has no duplicates and emptying it needs no second pass.
+    positions: Vec<u32>,
+    posted: VecDeque<P>,
+    closed: bool,
+}
+
+impl<P> Inbox<P> {
+    pub(crate) fn new(bell: Bell) -> Self {
+        let mail = Mail {
+            woken: Vec::new(),
+            positions: Vec::new(),
+            posted: VecDeque::new(),
+            closed: false,
+        };
+        Self {
+            mail: Mutex::new(mail),
+            pending: AtomicBool::new(false),
+            senders: AtomicUsize::new(0),
+            bell,
+        }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Mail<P>> {
+        self.mail.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn announce(&self, mail: MutexGuard<'_, Mail<P>>) {
+        let was_pending = self.pending.load(Relaxed);
+        self.pending.store(true, Release);
+        drop(mail);
+        if !was_pending {
+            ring(&self.bell);
+        }
+    }
+
+    /// Makes the loop take a turn.
+    pub(crate) fn interrupt(&self) {
+        self.announce(self.lock());
+    }
+
+    pub(crate) fn wake(&self, slot: usize) {
+        let mut mail = self.lock();
+        if mail.positions.len() <= slot {
+            mail.positions.resize(slot + 1, 0);
+        }
+        if mail.woken.get(mail.positions[slot] as usize) != Some(&slot) {
+            mail.positions[slot] = mail.woken.len() as u32;
+            mail.woken.push(slot);
+        }
+        self.announce(mail);
+    }
+
+    /// Hands the item back if the loop has closed.
+    pub(crate) fn post(&self, item: P) -> Result<(), P> {
+        let mut mail = self.lock();
+        if mail.closed {
+            return Err(item);
+        }
+        mail.posted.push_back(item);
+        self.announce(mail);
+        Ok(())
+    }
+
+    pub(crate) fn add_sender(&self) {
+        self.senders.fetch_add(1, Relaxed);
+    }
+
+    pub(crate) fn remove_sender(&self) {
+        if self.senders.fetch_sub(1, Release) == 1 {
+            self.interrupt();
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_pending(&self) -> bool {
+        self.pending.load(Acquire)
+    }
+
+    /// Whether there is mail, or someone who could still post some.
+    pub(crate) fn is_expecting(&self) -> bool {
+        // In this order: a sender posts and then leaves.
+        self.senders.load(Acquire) > 0 || self.is_pending()
+    }
+
+    pub(crate) fn take(&self, wake: impl FnMut(usize), posted: &mut VecDeque<P>) {
+        let mut mail = self.lock();
+        self.pending.store(false, Relaxed);
+        mail.woken.drain(..).for_each(wake);
+        posted.append(&mut mail.posted);
+    }
+
+    /// Refuses further posts, and returns those that were never taken.
+    pub(crate) fn close(&self) -> VecDeque<P> {
+        let mut mail = self.lock();
+        mail.closed = true;
+        std::mem::take(&mut mail.posted)
+    }
+}

@@ -1,0 +1,96 @@
+//! Wakers that are a number: the loop, the slot and a generation in one word.
+//!
+//! Cloning copies the word and dropping does nothing, so a wake on a running
+//! loop's own thread touches no atomic. Any other goes through the loop's inbox.
+//! A waker that outlives its task or loop causes at worst a spurious poll.
+
+#![allow(unsafe_code)]
+
+use std::cell::RefCell;
+use std::io::{self, ErrorKind};
+use std::mem::ManuallyDrop;
+use std::ptr;
+use std::rc::Rc;
+use std::sync::{Arc, PoisonError, RwLock};
+use std::task::{RawWaker, RawWakerVTable, Waker};
+
+use slab::Slab;
+
+use super::{Mailbox, Tasks};
+
+const LOOP_BITS: u32 = usize::BITS / 4;
+const SLOT_BITS: u32 = if usize::BITS == 64 { 32 } else { 22 };
+const MAX_LOOPS: usize = 1 << LOOP_BITS;
+pub(super) const MAX_TASKS: usize = 1 << SLOT_BITS;
+
+static INBOXES: RwLock<Slab<Arc<Mailbox>>> = RwLock::new(Slab::new());
+
+thread_local! {
+    // Without a destructor this stays usable while the thread exits. It is empty by then.
+    static RUNNING: ManuallyDrop<RefCell<Option<Rc<Tasks>>>> =
+        const { ManuallyDrop::new(RefCell::new(None)) };
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Address(usize);
+
+impl Address {
+    #[inline]
+    pub(super) fn new(loop_id: usize, slot: usize, generation: usize) -> Self {
+        Self(loop_id | slot << LOOP_BITS | generation << (LOOP_BITS + SLOT_BITS))
+    }
+
+    #[inline]
+    fn loop_id(self) -> usize {
+        self.0 % MAX_LOOPS
+    }
+
+    #[inline]
+    pub(crate) fn slot(self) -> usize {
+        (self.0 >> LOOP_BITS) % MAX_TASKS
+    }
+
+    #[inline]
+    pub(crate) fn waker(self) -> ManuallyDrop<Waker> {
+        // SAFETY: the data is a plain number that owns nothing and is never
+        // dereferenced, and every function in the table is thread-safe.
+        ManuallyDrop::new(unsafe { Waker::new(ptr::without_provenance(self.0), &VTABLE) })
+    }
+}
+
+static VTABLE: RawWakerVTable =
+    RawWakerVTable::new(|data| RawWaker::new(data, &VTABLE), wake, wake, |_| {});
+
+fn wake(data: *const ()) {
+    let address = Address(data.addr());
+    RUNNING.with(|running| match &*running.borrow() {
+        Some(tasks) if tasks.loop_id == address.loop_id() => tasks.wake(address),
+        _ => wake_through_inbox(address),
+    });
+}
+
+#[cold]
+fn wake_through_inbox(address: Address) {
+    let inboxes = INBOXES.read().unwrap_or_else(PoisonError::into_inner);
+    if let Some(inbox) = inboxes.get(address.loop_id()) {
+        inbox.wake(address.slot());
+    }
+}
+
+/// Sets the loop whose wakers take the short path on this thread, and returns the previous one.
+pub(crate) fn replace_running(tasks: Option<Rc<Tasks>>) -> Option<Rc<Tasks>> {
+    RUNNING.with(|running| running.replace(tasks))
+}
+
+pub(super) fn register_loop(inbox: Arc<Mailbox>) -> io::Result<usize> {
+    let mut inboxes = INBOXES.write().unwrap_or_else(PoisonError::into_inner);
+    if inboxes.len() == MAX_LOOPS {
+        let message = format!("a process can have {MAX_LOOPS} event loops at a time");
+        return Err(io::Error::new(ErrorKind::QuotaExceeded, message));
+    }
+    Ok(inboxes.insert(inbox))
+}
+
+pub(super) fn unregister_loop(loop_id: usize) {
+    INBOXES.write().unwrap_or_else(PoisonError::into_inner).remove(loop_id);
+}

@@ -1,0 +1,175 @@
+//! Timers with exact deadlines, ordered by deadline and then by creation.
+
+mod heap;
+
+use std::collections::VecDeque;
+
+use slab::Slab;
+
+use heap::{Heap, Node};
+
+/// A table this small is not worth shrinking.
+const SMALL: usize = 4096;
+
+/// The id is never reused, so it also tells a slot's occupants apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Key {
+    pub(crate) id: u64,
+    slot: u32,
+}
+
+impl Key {
+    #[inline]
+    fn slot(self) -> usize {
+        self.slot as usize
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    Armed,
+    Due,
+    /// Out of the heap, so that a nested turn neither runs it nor spins on it.
+    Running {
+        reset_to: Option<u64>,
+    },
+}
+
+struct Entry<A> {
+    id: u64,
+    state: State,
+    action: A,
+}
+
+pub(crate) struct Timers<A> {
+    entries: Slab<Entry<A>>,
+    heap: Heap,
+    /// The current pass. Timers armed during it go to the heap, and so wait.
+    due: VecDeque<Key>,
+    next_id: u64,
+    removed_since_shrink: usize,
+}
+
+impl<A> Timers<A> {
+    pub(crate) fn new() -> Self {
+        Self {
+            entries: Slab::new(),
+            heap: Heap::default(),
+            due: VecDeque::new(),
+            next_id: 0,
+            removed_since_shrink: 0,
+        }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    #[inline]
+    pub(crate) fn insert(&mut self, deadline: u64, action: A) -> Key {
+        let id = self.next_id;
+        self.next_id += 1;
+        let slot = self.entries.insert(Entry { id, state: State::Armed, action });
+        let key = Key { id, slot: slot.try_into().expect("more than 2^32 live timers") };
+        self.heap.push(Node { deadline, key });
+        key
+    }
+
+    #[inline]
+    fn entry(&mut self, key: Key) -> Option<&mut Entry<A>> {
+        self.entries.get_mut(key.slot()).filter(|entry| entry.id == key.id)
+    }
+
+    #[inline]
+    pub(crate) fn action(&mut self, key: Key) -> Option<&mut A> {
+        self.entry(key).map(|entry| &mut entry.action)
+    }
+
+    #[inline]
+    pub(crate) fn remove(&mut self, key: Key) -> Option<A> {
+        if self.entry(key)?.state == State::Armed {
+            self.heap.remove(key.slot());
+        }
+        self.removed_since_shrink = self.removed_since_shrink.saturating_add(1);
+        Some(self.entries.remove(key.slot()).action)
+    }
+
+    pub(crate) fn reset(&mut self, key: Key, deadline: u64) -> bool {
+        let Some(entry) = self.entry(key) else { return false };
+        match &mut entry.state {
+            State::Running { reset_to } => *reset_to = Some(deadline),
+            State::Due => self.arm(key, deadline),
+            State::Armed => {
+                self.heap.remove(key.slot());
+                self.arm(key, deadline);
+            }
+        }
+        true
+    }
+
+    fn arm(&mut self, key: Key, deadline: u64) {
+        self.entries[key.slot()].state = State::Armed;
+        self.heap.push(Node { deadline, key });
+    }
+
+    pub(crate) fn next_deadline(&mut self) -> Option<u64> {
+        match self.first_due() {
+            Some(_) => Some(0),
+            None => self.heap.first().map(|node| node.deadline),
+        }
+    }
+
+    pub(crate) fn begin_pass(&mut self, now: u64) {
+        while let Some(Node { key, .. }) = self.heap.first().filter(|node| node.deadline <= now) {
+            self.heap.remove(key.slot());
+            self.entries[key.slot()].state = State::Due;
+            self.due.push_back(key);
+        }
+    }
+
+    /// Skips timers that were cancelled or reset after they came due.
+    fn first_due(&mut self) -> Option<Key> {
+        loop {
+            let key = *self.due.front()?;
+            if self.entry(key).is_some_and(|entry| entry.state == State::Due) {
+                return Some(key);
+            }
+            self.due.pop_front();
+        }
+    }
+
+    /// The next timer of the pass, which is running until `finish`.
+    pub(crate) fn start_next(&mut self) -> Option<(Key, &A)> {
+        let key = self.first_due()?;
+        self.due.pop_front();
+        let entry = &mut self.entries[key.slot()];
+        entry.state = State::Running { reset_to: None };
+        Some((key, &entry.action))
+    }
+
+    /// Arms a running timer again or removes it. A cancel or reset made while it
+    /// ran beats `next`.
+    pub(crate) fn finish(&mut self, key: Key, next: Option<u64>) -> Option<A> {
+        let State::Running { reset_to } = self.entry(key)?.state else { return None };
+        let Some(deadline) = reset_to.or(next) else { return self.remove(key) };
+        self.arm(key, deadline);
+        None
+    }
+
+    /// Gives memory back after a peak, at a cost that the removals have paid for.
+    pub(crate) fn shrink(&mut self) {
+        let eighth = self.entries.capacity() / 8;
+        if eighth > SMALL / 8 && self.len() < eighth && self.removed_since_shrink >= eighth {
+            self.removed_since_shrink = 0;
+            self.entries.shrink_to_fit();
+            self.heap.shrink(self.entries.capacity());
+            self.due.shrink_to_fit();
+        }
+    }
+
+    pub(crate) fn drain(&mut self) -> Vec<A> {
+        self.heap = Heap::default();
+        self.due = VecDeque::new();
+        std::mem::take(&mut self.entries).into_iter().map(|(_, entry)| entry.action).collect()
+    }
+}

@@ -1,0 +1,142 @@
+//! Waiting for a task's outcome.
+
+use std::any::Any;
+use std::marker::PhantomData;
+use std::pin::Pin;
+use std::sync::{Mutex, PoisonError};
+use std::task::{Context, Poll, ready};
+use std::{error, fmt, io};
+
+use crate::event_loop::Handle;
+use crate::insight::panic_message;
+use crate::tables::tasks::{self, Outcome, Payload};
+
+/// The right to await or abort a task. Dropping it detaches the task, which goes
+/// on; a panic that nobody awaits is [reported](crate::Report::TaskPanicked).
+///
+/// # Cancel safety
+///
+/// Awaiting `&mut JoinHandle` is cancel safe.
+///
+/// ```
+/// let el = aeloop::EventLoop::new()?;
+/// let task = el.spawn(std::future::pending::<()>());
+/// task.abort();
+/// assert!(el.block_on(task).unwrap_err().is_cancelled());
+/// # std::io::Result::Ok(())
+/// ```
+pub struct JoinHandle<T> {
+    el: Handle,
+    /// `None` once the outcome has been taken.
+    slot: Option<u32>,
+    output: PhantomData<fn() -> T>,
+}
+
+impl<T> JoinHandle<T> {
+    #[inline]
+    pub(super) fn new(el: Handle, slot: usize) -> Self {
+        Self { el, slot: Some(slot as u32), output: PhantomData }
+    }
+
+    /// Cancels the task: it is not polled again, and the loop drops its future in
+    /// place of the next poll. A task that has finished keeps its outcome.
+    pub fn abort(&self) {
+        if let Some(slot) = self.slot {
+            self.el.core.tasks.abort(slot as usize);
+            self.el.alert_host();
+        }
+    }
+
+    /// Returns whether the task has returned, panicked or been cancelled.
+    #[must_use]
+    pub fn is_finished(&self) -> bool {
+        self.slot.is_none_or(|slot| self.el.core.tasks.is_finished(slot as usize))
+    }
+}
+
+impl<T: 'static> Future for JoinHandle<T> {
+    type Output = Result<T, JoinError>;
+
+    #[inline]
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let slot = self.slot.expect("`JoinHandle` polled after completion");
+        let outcome = ready!(self.el.core.tasks.poll_join(slot as usize, cx.waker()));
+        self.slot = None;
+        Poll::Ready(match outcome {
+            Outcome::Returned(task) => Ok(tasks::output(task).expect("the task holds its output")),
+            Outcome::Panicked(payload) => Err(JoinError { panic: Some(Mutex::new(payload)) }),
+            Outcome::Cancelled => Err(JoinError { panic: None }),
+        })
+    }
+}
+
+impl<T> Drop for JoinHandle<T> {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some((outcome, origin)) =
+            self.slot.and_then(|slot| self.el.core.tasks.detach(slot as usize))
+        {
+            self.el.discard_outcome(outcome, origin);
+        }
+    }
+}
+
+impl<T> fmt::Debug for JoinHandle<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("JoinHandle").field("finished", &self.is_finished()).finish()
+    }
+}
+
+/// Why a task has no output: it panicked, or it was cancelled.
+pub struct JoinError {
+    // The lock only makes the error `Sync`.
+    panic: Option<Mutex<Payload>>,
+}
+
+impl JoinError {
+    /// Returns whether the task was aborted, or dropped with its loop.
+    #[must_use]
+    pub fn is_cancelled(&self) -> bool {
+        self.panic.is_none()
+    }
+
+    /// Returns whether the task panicked.
+    #[must_use]
+    pub fn is_panic(&self) -> bool {
+        self.panic.is_some()
+    }
+
+    /// Returns the panic's payload, for [`std::panic::resume_unwind`].
+    ///
+    /// # Errors
+    ///
+    /// Gives the error back if the task was cancelled.
+    pub fn try_into_panic(self) -> Result<Box<dyn Any + Send>, Self> {
+        match self.panic {
+            Some(payload) => Ok(payload.into_inner().unwrap_or_else(PoisonError::into_inner)),
+            None => Err(self),
+        }
+    }
+}
+
+impl fmt::Display for JoinError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Some(payload) = &self.panic else { return f.write_str("the task was cancelled") };
+        let payload = payload.lock().unwrap_or_else(PoisonError::into_inner);
+        write!(f, "the task panicked: {}", panic_message(&**payload))
+    }
+}
+
+impl fmt::Debug for JoinError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "JoinError({self})")
+    }
+}
+
+impl error::Error for JoinError {}
+
+impl From<JoinError> for io::Error {
+    fn from(error: JoinError) -> Self {
+        Self::other(error)
+    }
+}

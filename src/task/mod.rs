@@ -1,0 +1,132 @@
+//! Tasks: spawning, joining and yielding.
+//!
+//! Tasks run in the order they were woken. One that another task wakes runs in the
+//! same turn, so a chain of channels costs one turn and one flush.
+
+mod blocking;
+mod join;
+
+use std::future::poll_fn;
+use std::panic::Location;
+use std::task::{Poll, Waker};
+
+pub use blocking::spawn_blocking;
+pub use join::{JoinError, JoinHandle};
+
+use crate::event_loop::Handle;
+use crate::tables::tasks::{self, Origin};
+
+/// A larger future is boxed first, so that moving it cannot overflow the stack.
+const LARGE_FUTURE: usize = 16 << 10;
+
+/// Spawns a task on the [current](Handle::current) loop. The future need not be `Send`.
+///
+/// It first runs in the task step of this turn, or of the next if that step is
+/// over. Dropping the [`JoinHandle`] detaches the task.
+///
+/// # Panics
+///
+/// If there is no current loop.
+///
+/// ```
+/// # let el = aeloop::EventLoop::new()?;
+/// let shared = std::rc::Rc::new(21);
+/// let task = aeloop::spawn(async move { *shared * 2 });
+/// assert_eq!(el.block_on(task)?, 42);
+/// # std::io::Result::Ok(())
+/// ```
+#[track_caller]
+#[inline]
+pub fn spawn<F: Future + 'static>(future: F) -> JoinHandle<F::Output> {
+    Handle::current().spawn_from(Location::caller(), future)
+}
+
+impl Handle {
+    /// Spawns a task on this loop. See [`spawn`].
+    #[track_caller]
+    #[inline]
+    pub fn spawn<F: Future + 'static>(&self, future: F) -> JoinHandle<F::Output> {
+        self.spawn_from(Location::caller(), future)
+    }
+
+    #[inline]
+    pub(crate) fn spawn_from<F: Future + 'static>(
+        &self,
+        origin: Origin,
+        future: F,
+    ) -> JoinHandle<F::Output> {
+        let task = match size_of::<F>() > LARGE_FUTURE {
+            true => tasks::boxed(Box::pin(future)),
+            false => tasks::boxed(future),
+        };
+        JoinHandle::new(self.clone(), self.add_task(task, origin))
+    }
+}
+
+/// Lets the loop take a turn: hooks, the flush, file handlers and timers all run
+/// before this completes.
+///
+/// # Panics
+///
+/// If there is no current loop when it is polled.
+pub async fn yield_now() {
+    let el = Handle::current();
+    let turn = el.core.counters.turns.get();
+    poll_fn(|cx| {
+        if el.core.counters.turns.get() > turn || el.core.closed.get() {
+            return Poll::Ready(());
+        }
+        el.wake_next_turn(cx);
+        Poll::Pending
+    })
+    .await;
+}
+
+/// Completes once a whole round of [before-sleep hooks](Handle::before_sleep), begun
+/// after the first poll of this future, has finished without
+/// [holding the output](Handle::hold_output). With a hook that commits a log, what
+/// the task did before is then durable.
+///
+/// # Panics
+///
+/// If there is no current loop when it is polled.
+///
+/// ```
+/// use std::{cell::Cell, rc::Rc};
+///
+/// let el = aeloop::EventLoop::new()?;
+/// let dirty = Rc::new(Cell::new(false));
+/// let log = Rc::clone(&dirty);
+/// el.before_sleep(move |_| log.set(false));
+/// el.block_on(async {
+///     dirty.set(true);
+///     aeloop::task::committed().await;
+///     assert!(!dirty.get());
+/// });
+/// # std::io::Result::Ok(())
+/// ```
+pub async fn committed() {
+    committed_on(&Handle::current()).await;
+}
+
+pub(crate) async fn committed_on(el: &Handle) {
+    let outbox = &el.core.outbox;
+    let round = outbox.rounds.get();
+    let mut listed: Option<(Waker, u64)> = None;
+    poll_fn(|cx| {
+        let committed = outbox.committed.get();
+        if committed > round {
+            return Poll::Ready(());
+        }
+        // Each commit empties the list.
+        if !listed
+            .as_ref()
+            .is_some_and(|(waker, at)| *at == committed && waker.will_wake(cx.waker()))
+        {
+            listed = Some((cx.waker().clone(), committed));
+            el.wake_after_commit(cx.waker().clone());
+        }
+        Poll::Pending
+    })
+    .await;
+}

@@ -1,0 +1,117 @@
+//! Waiting for a deadline.
+
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+use std::{fmt, mem};
+
+use crate::event_loop::{Action, Handle};
+use crate::tables::clock::Nanos;
+use crate::tables::timers::Key;
+
+/// Waits until `duration` from this call has passed. Even a zero sleep waits for
+/// the timer pass of the next turn.
+///
+/// # Panics
+///
+/// If there is no [current](Handle::current) loop.
+///
+/// ```
+/// # let el = aeloop::EventLoop::new()?;
+/// el.block_on(aeloop::time::sleep(std::time::Duration::from_micros(500)));
+/// # std::io::Result::Ok(())
+/// ```
+#[track_caller]
+#[inline]
+pub fn sleep(duration: Duration) -> Sleep {
+    sleep_on(Handle::current(), duration)
+}
+
+#[inline]
+pub(crate) fn sleep_on(el: Handle, duration: Duration) -> Sleep {
+    Sleep { deadline: el.core.clock.after(duration), el, timer: None }
+}
+
+/// Waits until `deadline`.
+///
+/// # Panics
+///
+/// If there is no [current](Handle::current) loop.
+#[track_caller]
+pub fn sleep_until(deadline: Instant) -> Sleep {
+    let el = Handle::current();
+    Sleep { deadline: el.core.clock.nanos_at(deadline), el, timer: None }
+}
+
+/// The future of [`sleep`] and [`sleep_until`]. It is `Unpin`.
+///
+/// # Cancel safety
+///
+/// Dropping it frees its timer at once.
+///
+/// # Panics
+///
+/// If it is polled before its deadline, and its loop has been dropped.
+#[must_use = "a sleep does nothing unless it is awaited"]
+pub struct Sleep {
+    pub(super) el: Handle,
+    pub(super) deadline: Nanos,
+    timer: Option<Key>,
+}
+
+impl Sleep {
+    /// Returns when the sleep ends.
+    #[must_use]
+    pub fn deadline(&self) -> Instant {
+        self.el.core.clock.instant_at(self.deadline)
+    }
+
+    /// Moves the deadline, whether or not the sleep has ended.
+    pub fn reset(&mut self, deadline: Instant) {
+        self.reset_to(self.el.core.clock.nanos_at(deadline));
+    }
+
+    pub(super) fn reset_to(&mut self, deadline: Nanos) {
+        self.deadline = deadline;
+        self.timer = self.timer.filter(|&key| self.el.move_timer(key, deadline));
+    }
+}
+
+impl Future for Sleep {
+    type Output = ();
+
+    // Even a deadline in the past goes through the table. That keeps the order, and
+    // makes a task that loops on such sleeps or timeouts yield.
+    #[inline]
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        let core = &*self.el.core;
+        if let Some(key) = self.timer {
+            let mut waker = cx.waker().clone();
+            if let Some(Action::Wake(stored)) = core.timers.borrow_mut().action(key) {
+                mem::swap(stored, &mut waker);
+                return Poll::Pending;
+            }
+            if self.deadline <= core.clock.latest() {
+                return Poll::Ready(());
+            }
+        }
+        assert!(!core.closed.get(), "a sleep was polled after its event loop had been dropped");
+        self.timer = Some(self.el.arm_timer(self.deadline, Action::Wake(cx.waker().clone())));
+        Poll::Pending
+    }
+}
+
+impl Drop for Sleep {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(key) = self.timer {
+            self.el.disarm_timer(key);
+        }
+    }
+}
+
+impl fmt::Debug for Sleep {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sleep").field("deadline", &self.deadline()).finish()
+    }
+}

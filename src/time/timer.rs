@@ -1,0 +1,78 @@
+//! Time events for callbacks.
+
+use std::time::Duration;
+
+use crate::event_loop::{Action, Callback, Handle};
+use crate::tables::timers::Key;
+
+/// Identifies a timer for as long as it repeats. Ids are never reused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct TimerId {
+    key: Key,
+    loop_id: u32,
+}
+
+impl TimerId {
+    /// Returns the timer's number. A loop numbers its timers and sleeps from zero.
+    #[must_use]
+    pub fn as_u64(self) -> u64 {
+        self.key.id
+    }
+}
+
+impl Handle {
+    /// Calls `callback` after `delay`. It returns `None` to end the timer, or the next
+    /// delay, which counts from its return.
+    ///
+    /// A timer added or repeated during the timer pass waits for the next turn, even
+    /// if it is due. The callback is dropped as soon as the timer has ended and the
+    /// callback is not running: that drop is the finalizer. A panic ends the timer.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// let el = aeloop::EventLoop::new()?;
+    /// let mut left = 3;
+    /// el.add_timer(Duration::ZERO, move |_, _| {
+    ///     left -= 1;
+    ///     (left > 0).then_some(Duration::from_millis(1))
+    /// });
+    /// el.run()?;
+    /// # std::io::Result::Ok(())
+    /// ```
+    #[track_caller]
+    pub fn add_timer(
+        &self,
+        delay: Duration,
+        mut callback: impl FnMut(&Handle, TimerId) -> Option<Duration> + 'static,
+    ) -> TimerId {
+        let callback = Callback::new(move |el: &Handle, key| callback(el, el.timer_id(key)));
+        self.timer_id(self.arm_timer(self.core.clock.after(delay), Action::Call(callback)))
+    }
+
+    /// Ends a timer at once; from its own callback, whatever that returns. Returns
+    /// whether it was a live timer of this loop.
+    pub fn cancel_timer(&self, id: TimerId) -> bool {
+        id == self.timer_id(id.key) && self.disarm_timer(id.key)
+    }
+
+    /// Moves a timer's deadline to `delay` from now; from its own callback, whatever
+    /// that returns. Returns whether it was a live timer of this loop.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// let el = aeloop::EventLoop::new()?;
+    /// let idle = el.add_timer(Duration::from_secs(60), |_, _| None);
+    /// assert!(el.reset_timer(idle, Duration::from_secs(60))); // on each request
+    /// assert!(el.cancel_timer(idle));
+    /// # std::io::Result::Ok(())
+    /// ```
+    pub fn reset_timer(&self, id: TimerId, delay: Duration) -> bool {
+        id == self.timer_id(id.key) && self.move_timer(id.key, self.core.clock.after(delay))
+    }
+
+    fn timer_id(&self, key: Key) -> TimerId {
+        TimerId { key, loop_id: self.core.tasks.loop_id as u32 }
+    }
+}

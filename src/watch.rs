@@ -1,0 +1,391 @@
+//! File events for callbacks.
+
+use std::cell::{Cell, RefCell};
+use std::fmt;
+use std::io::{self, ErrorKind};
+use std::os::fd::{AsFd, AsRawFd, RawFd};
+use std::rc::{Rc, Weak};
+use std::time::Duration;
+
+use crate::event_loop::{Callback, Handle, Registration, Source};
+use crate::insight::Work;
+use crate::sys::{self, Events};
+
+bitflags::bitflags! {
+    /// A set of directions: those to watch, or those that are ready.
+    ///
+    /// An error or a hang-up makes a descriptor ready in both. A peer's half-close
+    /// makes it only readable.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+    pub struct Ready: u8 {
+        /// A read would not block.
+        const READABLE = Events::READ.bits();
+        /// A write would not block.
+        const WRITABLE = Events::WRITE.bits();
+    }
+}
+
+impl Ready {
+    fn from_events(events: Events) -> Self {
+        Self::from_bits_truncate(events.bits())
+    }
+
+    fn events(self) -> Events {
+        Events::from_bits_truncate((self & Self::all()).bits())
+    }
+}
+
+/// Blocks the thread until `fd` is ready in one of the directions of `interest`,
+/// apart from any loop. Returns those directions, or none after `timeout`.
+///
+/// # Errors
+///
+/// If `poll(2)` fails. A signal does not interrupt the wait.
+///
+/// ```
+/// use aeloop::Ready;
+/// use std::time::Duration;
+///
+/// let (reader, _writer) = std::io::pipe()?;
+/// assert!(aeloop::wait(&reader, Ready::READABLE, Duration::from_millis(1))?.is_empty());
+/// # std::io::Result::Ok(())
+/// ```
+pub fn wait(fd: impl AsFd, interest: Ready, timeout: Duration) -> io::Result<Ready> {
+    sys::fd::wait(fd.as_fd(), interest.events(), timeout).map(Ready::from_events)
+}
+
+type Handler<T> = Rc<Callback<dyn FnMut(&Handle, &Watch<T>, Ready)>>;
+
+/// A descriptor on the loop, with a handler for each direction.
+///
+/// Readiness is level-triggered: a handler is called in every turn for as long as
+/// its direction is ready, so it need not drain anything. The read handler runs
+/// before the write handler. Any callback may set or clear any handler, its own
+/// too, and the change holds from the very next call.
+///
+/// Clones refer to the same watch. A watch with a handler stays on the loop even
+/// if every clone is dropped. `T` is dropped, after it has left the loop, when no
+/// handler and no clone is left.
+///
+/// ```
+/// use std::io::{Read, Write};
+///
+/// let el = aeloop::EventLoop::new()?;
+/// let (reader, mut writer) = std::io::pipe()?;
+/// writer.write_all(b"abc")?;
+/// drop(writer);
+/// el.watch(reader)?.on_readable(|_, watch, _| {
+///     // One byte per turn: the rest is reported again.
+///     if !matches!(watch.get_ref().read(&mut [0]), Ok(1)) {
+///         watch.remove();
+///     }
+/// })?;
+/// el.run()?;
+/// assert_eq!(el.stats().events, 4);
+/// # std::io::Result::Ok(())
+/// ```
+pub struct Watch<T> {
+    inner: Rc<Inner<T>>,
+}
+
+struct Inner<T> {
+    // Declared before `io`, so that it is dropped first.
+    registration: Registration,
+    io: T,
+    reader: RefCell<Option<Handler<T>>>,
+    writer: RefCell<Option<Handler<T>>>,
+    shares_handler: Cell<bool>,
+    barrier: Cell<bool>,
+    /// Directions kept from the kernel while their handler runs a nested turn.
+    muted: Cell<Ready>,
+    suspended: Cell<bool>,
+    keep_alive: Cell<Option<Watch<T>>>,
+}
+
+impl Handle {
+    /// Puts a descriptor on the loop, with no handler yet. The watch owns `io`, and
+    /// leaves its blocking mode as it is: make it non-blocking first.
+    ///
+    /// # Errors
+    ///
+    /// If `io` is a regular file or is on this loop already, if the loop is at its
+    /// [limit](Self::set_max_watches), or if it has been dropped.
+    pub fn watch<T: AsFd + 'static>(&self, io: T) -> io::Result<Watch<T>> {
+        Watch::new(self, io.as_fd().as_raw_fd(), io)
+    }
+
+    /// Puts a descriptor on the loop that someone else closes, such as a C library.
+    ///
+    /// Call [`Watch::remove`] before it is closed. That takes effect at once, even
+    /// inside the descriptor's own handler, so its number can be watched again.
+    ///
+    /// # Errors
+    ///
+    /// As for [`watch`](Self::watch), or if `fd` is not open.
+    ///
+    /// ```
+    /// use std::os::fd::AsRawFd;
+    ///
+    /// let el = aeloop::EventLoop::new()?;
+    /// let (theirs, _writer) = std::io::pipe()?;
+    /// let watch = el.watch_raw(theirs.as_raw_fd())?;
+    /// watch.on_readable(|_, watch, ready| println!("{} is {ready:?}", watch.get_ref()))?;
+    /// watch.remove();
+    /// drop(theirs);
+    /// # std::io::Result::Ok(())
+    /// ```
+    pub fn watch_raw(&self, fd: RawFd) -> io::Result<Watch<RawFd>> {
+        Watch::new(self, fd, fd)
+    }
+}
+
+impl<T: 'static> Watch<T> {
+    fn new(el: &Handle, fd: RawFd, io: T) -> io::Result<Self> {
+        sys::fd::check_pollable(fd)?;
+        let inner = Registration::create(el, fd, |registration, _| Inner {
+            registration,
+            io,
+            reader: RefCell::default(),
+            writer: RefCell::default(),
+            shares_handler: Cell::default(),
+            barrier: Cell::default(),
+            muted: Cell::new(Ready::empty()),
+            suspended: Cell::default(),
+            keep_alive: Cell::default(),
+        })?;
+        Ok(Self { inner })
+    }
+
+    /// Sets or replaces the read handler. It receives all the readiness that the
+    /// poll reported.
+    ///
+    /// # Errors
+    ///
+    /// If the watch was removed, or the system cannot poll the descriptor. The
+    /// watch is then unchanged.
+    #[track_caller]
+    pub fn on_readable(
+        &self,
+        handler: impl FnMut(&Handle, &Self, Ready) + 'static,
+    ) -> io::Result<()> {
+        self.on_ready(Ready::READABLE, handler)
+    }
+
+    /// Sets or replaces the write handler.
+    ///
+    /// # Errors
+    ///
+    /// As for [`on_readable`](Self::on_readable).
+    #[track_caller]
+    pub fn on_writable(
+        &self,
+        handler: impl FnMut(&Handle, &Self, Ready) + 'static,
+    ) -> io::Result<()> {
+        self.on_ready(Ready::WRITABLE, handler)
+    }
+
+    /// Sets one handler for the directions in `interest`, and leaves any other as
+    /// it is. A handler of both directions is called once per turn.
+    ///
+    /// # Errors
+    ///
+    /// As for [`on_readable`](Self::on_readable), or if `interest` is empty.
+    #[track_caller]
+    pub fn on_ready(
+        &self,
+        interest: Ready,
+        handler: impl FnMut(&Handle, &Self, Ready) + 'static,
+    ) -> io::Result<()> {
+        let inner = &*self.inner;
+        if interest.is_empty() {
+            return Err(io::Error::new(
+                ErrorKind::InvalidInput,
+                "a handler needs at least one direction",
+            ));
+        }
+        if inner.registration.is_removed() {
+            return Err(io::Error::new(
+                ErrorKind::NotFound,
+                "the watch has been removed from its loop",
+            ));
+        }
+        let muted = inner.muted.get() - interest;
+        inner.registration.set_interest(((self.interest() | interest) - muted).events())?;
+        inner.muted.set(muted);
+        inner.shares_handler.set(interest.is_all());
+        inner.registration.set_active(true);
+        inner.keep_alive.set(Some(self.clone()));
+        let _replaced = inner.replace_handlers(interest, Some(Callback::new(handler)));
+        Ok(())
+    }
+
+    /// Drops the handlers of `directions`. Clearing the write direction, or the last
+    /// one, clears the barrier too.
+    pub fn clear(&self, directions: Ready) {
+        self.inner.clear(directions);
+    }
+
+    /// Drops the handlers and takes the descriptor off the loop, at once and for good.
+    pub fn remove(&self) {
+        self.inner.abort();
+    }
+
+    /// Returns the directions that have a handler.
+    #[must_use]
+    pub fn interest(&self) -> Ready {
+        self.inner.interest()
+    }
+
+    /// With the barrier set, the write handler runs before the read handler. What the
+    /// read handler produces then cannot be written until the hooks have run.
+    pub fn set_barrier(&self, on: bool) {
+        self.inner.barrier.set(on);
+    }
+
+    /// Returns whether the [barrier](Self::set_barrier) is set.
+    #[must_use]
+    pub fn barrier(&self) -> bool {
+        self.inner.barrier.get()
+    }
+
+    /// Returns what is being watched.
+    #[must_use]
+    pub fn get_ref(&self) -> &T {
+        &self.inner.io
+    }
+
+    /// [Removes](Self::remove) the watch, and returns `T` if this is the last clone
+    /// and none of its handlers is running.
+    #[must_use]
+    pub fn into_inner(self) -> Option<T> {
+        self.remove();
+        Rc::into_inner(self.inner).map(|inner| inner.io)
+    }
+
+    pub(crate) fn registration(&self) -> &Registration {
+        &self.inner.registration
+    }
+
+    pub(crate) fn downgrade(&self) -> Weak<dyn Source> {
+        Rc::downgrade(&self.inner) as Weak<dyn Source>
+    }
+
+    /// Takes a break from all events, and keeps the handlers.
+    pub(crate) fn suspend_for(&self, pause: Duration) {
+        self.inner.suspended.set(true);
+        self.inner.sync_interest();
+        let inner = Rc::downgrade(&self.inner);
+        self.inner.registration.el.add_timer(pause, move |_, _| {
+            let inner = inner.upgrade()?;
+            inner.suspended.set(false);
+            inner.sync_interest();
+            None
+        });
+    }
+
+    fn set_muted(&self, directions: Ready, muted: bool) {
+        let mut all_muted = self.inner.muted.get();
+        all_muted.set(directions, muted);
+        self.inner.muted.set(all_muted);
+        self.inner.sync_interest();
+    }
+
+    /// Returns whether the direction has a handler.
+    fn call(&self, direction: Ready, ready: Ready) -> bool {
+        let inner = &*self.inner;
+        let Some(handler) = inner.slot(direction).borrow().clone() else { return false };
+        let served = if inner.shares_handler.get() { Ready::all() } else { direction };
+        if handler.is_running() {
+            // A nested turn would spin on this readiness until the handler returned.
+            self.set_muted(served, true);
+            return true;
+        }
+        let el = &inner.registration.el;
+        let _unmute = scopeguard::guard((), |()| {
+            if inner.muted.get().intersects(served) {
+                self.set_muted(served, false);
+            }
+        });
+        handler.call(el, Work::Handler, |handler| handler(el, self, ready));
+        true
+    }
+}
+
+impl<T> Inner<T> {
+    fn slot(&self, direction: Ready) -> &RefCell<Option<Handler<T>>> {
+        if direction == Ready::READABLE { &self.reader } else { &self.writer }
+    }
+
+    fn interest(&self) -> Ready {
+        Ready::all().iter().filter(|&direction| self.slot(direction).borrow().is_some()).collect()
+    }
+
+    /// Returns the old handlers, to be dropped once the watch is consistent.
+    fn replace_handlers(
+        &self,
+        directions: Ready,
+        handler: Option<Handler<T>>,
+    ) -> [Option<Handler<T>>; 2] {
+        [Ready::READABLE, Ready::WRITABLE].map(|direction| {
+            directions.contains(direction).then(|| self.slot(direction).replace(handler.clone()))?
+        })
+    }
+
+    fn sync_interest(&self) {
+        let interest =
+            if self.suspended.get() { Ready::empty() } else { self.interest() - self.muted.get() };
+        // This fails only if a raw descriptor was closed before its removal.
+        let _ = self.registration.set_interest(interest.events());
+    }
+
+    fn clear(&self, directions: Ready) {
+        let _cleared = self.replace_handlers(directions, None);
+        self.sync_interest();
+        let is_idle = self.interest().is_empty();
+        if is_idle || directions.contains(Ready::WRITABLE) {
+            self.barrier.set(false);
+        }
+        if is_idle {
+            self.registration.set_active(false);
+            self.keep_alive.take();
+        }
+    }
+}
+
+impl<T: 'static> Source for Inner<T> {
+    fn registration(&self) -> &Registration {
+        &self.registration
+    }
+
+    fn dispatch(self: Rc<Self>, events: Events) {
+        let (watch, ready) = (Watch { inner: self }, Ready::from_events(events));
+        let (first, second) = match watch.barrier() {
+            false => (Ready::READABLE, Ready::WRITABLE),
+            true => (Ready::WRITABLE, Ready::READABLE),
+        };
+        let called = ready.contains(first) && watch.call(first, ready);
+        if ready.contains(second) && !(called && watch.inner.shares_handler.get()) {
+            watch.call(second, ready);
+        }
+    }
+
+    fn abort(&self) {
+        self.registration.remove();
+        self.clear(Ready::all());
+    }
+}
+
+impl<T> Clone for Watch<T> {
+    fn clone(&self) -> Self {
+        Self { inner: Rc::clone(&self.inner) }
+    }
+}
+
+impl<T: fmt::Debug> fmt::Debug for Watch<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Watch")
+            .field("io", &self.inner.io)
+            .field("interest", &self.inner.interest())
+            .finish()
+    }
+}
