@@ -170,6 +170,7 @@ impl Conn {
             self.input.readable.set(true);
             self.settle();
         }
+        wake(&self.writer);
     }
 
     /// Ends the connection now, and reports the output that this loses.

@@ -240,20 +240,24 @@ impl Conn {
 
     pub(super) fn send_buffered(&self) {
         let result = self.send_once(&mut self.output.borrow_mut());
-        if let Err(errno) = result {
-            return self.fail(Fault::Os(errno));
-        }
+        let sent = match result {
+            Ok(sent) => sent,
+            Err(errno) => return self.fail(Fault::Os(errno)),
+        };
         self.sync_interest();
         if self.phase.get() == Phase::Finishing && self.buffered() == 0 {
             self.send_fin();
         }
-        self.check_shrinkage();
+        // Waking a flush that has got no further would keep the loop from sleeping.
+        if sent > 0 {
+            self.check_shrinkage();
+        }
     }
 
-    fn send_once(&self, output: &mut Output) -> Result<(), Errno> {
+    fn send_once(&self, output: &mut Output) -> Result<usize, Errno> {
         let (outbox, sendable) = (&self.el().core.outbox, output.sendable());
         if sendable == 0 {
-            return Ok(());
+            return Ok(0);
         }
         let mut buffer = mem::take(&mut output.buffer);
         let (front, back) = buffer.as_slices();
@@ -275,7 +279,7 @@ impl Conn {
             self.list(output);
             self.el().request_flush();
         }
-        result.map(drop)
+        result
     }
 
     /// Takes no more writes, and sends FIN after those already accepted.
