@@ -1,6 +1,6 @@
 //! What the test binaries share.
 
-#![allow(dead_code, reason = "each binary uses its own part")]
+#![allow(dead_code, unused_macros, reason = "each binary uses its own part")]
 
 use std::cell::RefCell;
 use std::fmt::Debug;
@@ -14,7 +14,8 @@ use std::time::Duration;
 use std::{env, net, panic, thread};
 
 use aeloop::net::TcpStream;
-use aeloop::{Backend, Builder, EventLoop, Handle, Report};
+use aeloop::time::TimerId;
+use aeloop::{Backend, Builder, EventLoop, Flags, Handle, Report};
 use socket2::SockRef;
 
 /// Only a hang takes this long.
@@ -107,7 +108,6 @@ impl<T> Clone for Log<T> {
 }
 
 /// `with!(a, b => |x| ..)` is a `move` closure or block with its own clones of `a` and `b`.
-#[macro_export]
 macro_rules! with {
     ($($name:ident),+ => $body:expr) => {{
         $(let $name = $name.clone();)+
@@ -115,8 +115,34 @@ macro_rules! with {
     }};
 }
 
+/// Calls `action` once, after `delay`.
+pub fn after(el: &Handle, delay: Duration, action: impl FnOnce(&Handle) + 'static) -> TimerId {
+    let mut action = Some(action);
+    el.add_timer(delay, move |el, _| {
+        action.take()?(el);
+        None
+    })
+}
+
+/// Takes blocking turns until `is_done`.
+pub fn run_until(el: &Handle, mut is_done: impl FnMut() -> bool) {
+    while !is_done() {
+        el.process_events(Flags::FULL_TURN).unwrap();
+    }
+}
+
+/// Takes non-blocking turns, reading from `peer`, until `length` bytes have come.
+pub fn receive(el: &Handle, mut peer: impl Read, length: usize) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    while bytes.len() < length {
+        el.turn().unwrap();
+        bytes.extend(available(&mut peer));
+    }
+    bytes
+}
+
 /// Calls its closure when it is dropped.
-pub fn on_drop(action: impl FnOnce()) -> impl Drop {
+pub fn on_drop<F: FnOnce()>(action: F) -> impl Drop + use<F> {
     scopeguard::guard((), |()| action())
 }
 

@@ -1,0 +1,144 @@
+//! Reading from tasks: plainly, through the shared buffer, or not at all.
+
+use std::io::{ErrorKind, Write};
+use std::net::Shutdown;
+
+use aeloop::time::timeout;
+use aeloop::{Limits, spawn};
+use futures::{AsyncReadExt, AsyncWriteExt};
+
+use crate::common::*;
+
+fn line_length(data: &[u8]) -> usize {
+    data.iter().position(|&byte| byte == b'\n').map_or(0, |end| end + 1)
+}
+
+#[test]
+fn data_and_fin_together_give_every_byte_and_then_the_end() {
+    each_loop(|el| {
+        let (mut stream, mut peer) = tcp_stream();
+        let reading = spawn(async move {
+            let mut received = Vec::new();
+            stream.read_to_end(&mut received).await.map(|_| received)
+        });
+        el.turn().unwrap();
+        peer.write_all(&pattern(64 << 10)).unwrap();
+        drop(peer);
+        assert!(el.block_on(reading).unwrap().unwrap() == pattern(64 << 10));
+    });
+}
+
+#[test]
+fn read_with_keeps_what_was_not_consumed() {
+    each_loop(|el| {
+        let (mut stream, mut peer) = local_stream();
+        let mut next_line =
+            || el.block_on(timeout(ms(20), stream.read_with(line_length))).ok().map(Result::unwrap);
+        peer.write_all(b"one\nthree\nfi").unwrap();
+        assert_eq!([next_line(), next_line(), next_line()], [Some(4), Some(6), None]);
+        peer.write_all(b"fteen\nrest").unwrap();
+        assert_eq!(el.block_on(stream.read_with(line_length)).unwrap(), 8);
+        peer.shutdown(Shutdown::Write).unwrap();
+        assert_eq!(
+            el.block_on(stream.read_with(line_length)).unwrap_err().kind(),
+            ErrorKind::UnexpectedEof
+        );
+        let mut rest = String::new();
+        el.block_on(stream.read_to_string(&mut rest)).unwrap();
+        assert_eq!(rest, "rest");
+        assert_eq!(el.block_on(stream.read_with(line_length)).unwrap(), 0);
+    });
+}
+
+#[test]
+fn unconsumed_input_has_a_limit() {
+    each_builder(|builder| {
+        let el = builder.limits(Limits::new().input(1000)).build().unwrap();
+        let (mut stream, mut peer) = local_stream();
+        peer.write_all(&[0; 1001]).unwrap();
+        assert!(
+            el.block_on(stream.read_with(line_length))
+                .unwrap_err()
+                .to_string()
+                .contains("unconsumed input")
+        );
+    });
+}
+
+#[test]
+fn claiming_more_than_was_given_panics_and_aborts_the_stream() {
+    each_loop(|el| {
+        let (mut stream, mut peer) = local_stream();
+        peer.write_all(b"ab").unwrap();
+        assert!(
+            panic_text(|| drop(el.block_on(stream.read_with(|_| 3)))).contains("claimed 3 bytes")
+        );
+        assert_eq!(
+            el.block_on(stream.read(&mut [0])).unwrap_err().kind(),
+            ErrorKind::ConnectionAborted
+        );
+    });
+}
+
+#[test]
+fn input_that_a_task_leaves_unread_does_not_spin() {
+    each_loop(|el| {
+        let (mut stream, mut peer) = tcp_stream();
+        el.block_on(timeout(ms(1), stream.read(&mut [0]))).unwrap_err();
+        peer.write_all(b"ab").unwrap();
+        assert_sleeps(&el);
+        assert_eq!(el.block_on(stream.read(&mut [0; 8])).unwrap(), 2);
+        el.block_on(timeout(ms(1), stream.read(&mut [0]))).unwrap_err();
+        reset(peer);
+        assert_sleeps(&el);
+        assert_eq!(
+            el.block_on(stream.read(&mut [0])).unwrap_err().kind(),
+            ErrorKind::ConnectionReset
+        );
+    });
+}
+
+#[test]
+fn a_disconnect_can_be_awaited_behind_unread_input() {
+    each_loop(|el| {
+        let (mut stream, mut peer) = tcp_stream();
+        let writer = stream.writer();
+        el.block_on(timeout(ms(1), stream.read(&mut [0]))).unwrap_err();
+        let waiting = spawn(async move { (stream.peer_closed().await, stream).1 });
+        for _ in 0..2 {
+            peer.write_all(b"unread").unwrap();
+            assert_sleeps(&el);
+        }
+        assert!(!waiting.is_finished() && !writer.is_peer_closed());
+        peer.shutdown(Shutdown::Write).unwrap();
+        let mut stream = el.block_on(waiting).unwrap();
+        assert_sleeps(&el);
+        assert_eq!(el.block_on(stream.read_to_end(&mut Vec::new())).unwrap(), 12);
+    });
+}
+
+#[test]
+fn a_writer_knows_of_a_disconnect_before_the_next_poll() {
+    each_loop(|_el| {
+        let (stream, peer) = local_stream();
+        assert!(!stream.writer().is_peer_closed());
+        drop(peer);
+        assert!(stream.writer().is_peer_closed());
+    });
+}
+
+#[test]
+fn input_that_came_before_a_failed_write_can_still_be_read() {
+    each_loop(|el| {
+        let (mut stream, mut peer) = local_stream();
+        peer.write_all(b"refused").unwrap();
+        drop(peer);
+        el.block_on(stream.write_all(&pattern(MIB))).unwrap_err();
+        let mut reason = String::new();
+        assert_eq!(
+            el.block_on(stream.read_to_string(&mut reason)).unwrap_err().kind(),
+            ErrorKind::BrokenPipe
+        );
+        assert_eq!(reason, "refused");
+    });
+}

@@ -1,0 +1,23 @@
+//! The behaviour of the public API, a file per topic, each test on both back ends.
+
+#[macro_use]
+#[path = "../common/mod.rs"]
+mod common;
+
+mod async_io;
+mod barrier;
+mod closing;
+mod connection;
+mod fairness;
+mod host;
+mod input;
+mod insight;
+mod models;
+mod output;
+mod sockets;
+mod tasks;
+mod teardown;
+mod threads;
+mod time;
+mod turn;
+mod watch;

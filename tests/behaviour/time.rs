@@ -1,0 +1,245 @@
+//! Timers, sleeps, intervals, cron and the manual clock.
+
+use std::future::pending;
+use std::pin::Pin;
+use std::time::{Duration, Instant};
+
+use aeloop::time::{self, interval, sleep, sleep_until, timeout, timeout_at};
+use aeloop::{EventLoop, Handle, Limits};
+use futures::{FutureExt, StreamExt};
+
+use crate::common::*;
+
+fn each_manual_loop(test: fn(EventLoop)) {
+    each_builder(move |builder| test(builder.manual_clock(true).build().unwrap()));
+}
+
+#[test]
+fn timers_are_never_early_and_take_one_turn() {
+    each_loop(|el| {
+        for micros in [0, 900, 1000, 100_500] {
+            let (delay, start) = (Duration::from_micros(micros), Instant::now());
+            after(&el, delay, move |_| assert!(start.elapsed() >= delay));
+            assert_eq!(turns_during(&el, || el.run().unwrap()), 1);
+            let start = Instant::now();
+            assert_eq!(turns_during(&el, || el.block_on(sleep(delay))), 2);
+            assert!(start.elapsed() >= delay);
+        }
+    });
+}
+
+#[test]
+fn a_timer_armed_after_slow_work_counts_from_then() {
+    each_loop(|el| {
+        let waited = el.block_on(async {
+            std::thread::sleep(ms(20));
+            let start = Instant::now();
+            sleep(ms(10)).await;
+            start.elapsed()
+        });
+        assert!(waited >= ms(10));
+    });
+}
+
+#[test]
+fn a_deadline_that_moved_later_does_not_end_the_wait_early() {
+    each_loop(|el| {
+        let timer = after(&el, ms(200), |_| {});
+        let remote = el.remote();
+        let mover = std::thread::spawn(move || {
+            std::thread::sleep(ms(5));
+            remote.post(move |el| _ = el.reset_timer(timer, ms(250)))
+        });
+        el.process_events(aeloop::Flags::FULL_TURN).unwrap();
+        mover.join().unwrap().unwrap();
+        assert!(turns_during(&el, || el.run().unwrap()) <= 3);
+    });
+}
+
+#[test]
+fn the_longest_duration_never_fires_and_never_panics() {
+    for manual in [false, true] {
+        each_builder(move |builder| {
+            let forever = Duration::MAX;
+            let limits = Limits::new().soft(1, forever).drain_timeout(forever);
+            let (el, reports) =
+                with_reports(builder.limits(limits).stall_threshold(forever).manual_clock(manual));
+            let never = after(&el, forever, |_| unreachable!());
+            assert!(el.reset_timer(never, forever));
+            el.add_timer(Duration::ZERO, move |_, _| Some(forever));
+            let tasks = [
+                el.spawn(sleep(forever)),
+                el.spawn(timeout(forever, pending::<()>()).map(drop)),
+                el.spawn(interval(forever).skip(1).into_future().map(drop)),
+                el.spawn(sleep_until(sleep(forever).deadline() + LATE)),
+            ];
+            el.cron(1, move |_, cron| assert_eq!(cron.every(forever), cron.ticks() == 0)).unwrap();
+            let (stream, _peer) = tcp_stream();
+            stream.set_keepalive(Some(forever)).unwrap();
+            stream.writer().write_all(b"x").unwrap();
+            drop(stream);
+            if manual {
+                el.advance(forever / 2);
+                el.advance(forever);
+            }
+            el.run_until_idle().unwrap();
+            assert!(tasks.iter().all(|task| !task.is_finished()));
+            assert!(el.cancel_timer(never));
+            assert_eq!(el.shutdown(forever).unwrap(), 0);
+            assert_eq!(reports.take(), [""; 0]);
+        });
+    }
+}
+
+#[test]
+fn timers_and_sleeps_fire_by_deadline_then_creation() {
+    each_manual_loop(|el| {
+        let log = Log::new();
+        for (name, delay) in [("c", 3), ("a1", 1), ("b", 2), ("a2", 1)] {
+            after(&el, ms(delay), with!(log => move |_| log.push(name)));
+            el.spawn(sleep(ms(delay)).map(with!(log => move |()| log.push(name))));
+        }
+        el.turn().unwrap();
+        el.advance(ms(3));
+        el.turn().unwrap();
+        assert_eq!(log.take(), ["a1", "a2", "b", "c"].repeat(2));
+    });
+}
+
+#[test]
+fn a_reset_from_inside_beats_the_return_value() {
+    each_manual_loop(|el| {
+        let (start, log) = (el.now(), Log::new());
+        el.add_timer(
+            ms(1),
+            with!(log => move |el, id| {
+                log.push(el.now() - start);
+                assert!(log.len() == 2 || el.reset_timer(id, ms(7)));
+                None
+            }),
+        );
+        el.run().unwrap();
+        assert_eq!(log.take(), [ms(1), ms(8)]);
+    });
+}
+
+#[test]
+fn a_finalizer_runs_at_once_and_may_use_the_loop() {
+    each_loop(|el| {
+        let (log, other) = (Log::new(), after(&el, LATE, |_| {}));
+        let finalizer =
+            on_drop(with!(log => move || log.push(Handle::current().cancel_timer(other))));
+        assert!(el.cancel_timer(after(&el, LATE, |_| drop(finalizer))));
+        assert_eq!(log.take(), [true]);
+    });
+}
+
+#[test]
+fn a_sleep_can_be_reset_before_and_after_it_ends() {
+    each_manual_loop(|el| {
+        let start = el.now();
+        el.block_on(async {
+            let mut nap = sleep(ms(10));
+            assert!(futures::poll!(&mut nap).is_pending());
+            for deadline in [start + ms(5), start + ms(50)] {
+                nap.reset(deadline);
+                Pin::new(&mut nap).await;
+                assert_eq!((time::now(), nap.deadline()), (deadline, deadline));
+            }
+        });
+        assert_eq!(el.stats().timers, 0);
+    });
+}
+
+#[test]
+fn a_timeout_prefers_a_ready_future_and_converts_to_an_io_error() {
+    each_manual_loop(|el| {
+        assert_eq!(el.block_on(timeout(Duration::ZERO, async { 1 })), Ok(1));
+        assert_eq!(el.block_on(timeout(ms(2), sleep(ms(1)))), Ok(()));
+        let elapsed = el.block_on(timeout_at(el.now() + ms(1), sleep(ms(2)))).unwrap_err();
+        assert_eq!(std::io::Error::from(elapsed).kind(), std::io::ErrorKind::TimedOut);
+        assert_eq!(el.stats().timers, 0);
+    });
+}
+
+#[test]
+fn an_interval_keeps_its_beat_and_skips_missed_ticks() {
+    each_manual_loop(|el| {
+        let (start, mut ticks) = (el.now(), interval(ms(10)));
+        let seen = [0, 3, 45, 0, 0].map(|busy| {
+            el.advance(ms(busy));
+            el.block_on(ticks.tick());
+            (el.now() - start).as_millis()
+        });
+        assert_eq!(seen, [0, 10, 55, 65, 75]);
+        assert!(panic_text(|| drop(interval(Duration::ZERO))).contains("must not be zero"));
+    });
+}
+
+#[test]
+fn cron_counts_sub_periods_in_ticks_and_changes_rate() {
+    each_manual_loop(|el| {
+        let (start, log) = (el.now(), Log::new());
+        let cron = el.cron(
+            10,
+            with!(log => move |el, cron| {
+                assert!(cron.every(ms(1)));
+                if cron.every(ms(350)) {
+                    log.push((el.now() - start).as_millis());
+                }
+                match cron.ticks() {
+                    7 => cron.set_hz(20).unwrap(),
+                    15 => cron.cancel(),
+                    _ => {}
+                }
+            }),
+        );
+        let cron = cron.unwrap();
+        el.run().unwrap();
+        assert_eq!(log.take(), [0, 300, 600, 1050]);
+        assert!(cron.set_hz(501).is_err() && el.cron(0, |_, _| {}).is_err());
+        assert_eq!(cron.hz(), 20);
+    });
+}
+
+#[test]
+fn an_hour_of_timers_runs_at_once_and_the_same_every_time() {
+    let run = || {
+        let (el, log) = (EventLoop::builder().manual_clock(true).build().unwrap(), Log::new());
+        let start = el.now();
+        for period in [1, 7, 60] {
+            el.spawn(with!(log => async move {
+                for _ in 0..3600 / period {
+                    sleep(Duration::from_secs(period)).await;
+                    log.push((period, time::now() - start));
+                }
+            }));
+        }
+        el.run().unwrap();
+        assert_eq!(el.now() - start, Duration::from_secs(3600));
+        log.take()
+    };
+    let first = with_time_limit("an hour".into(), run);
+    assert_eq!(first.len(), 3600 + 514 + 60);
+    assert_eq!(first, run());
+}
+
+#[test]
+fn the_manual_clock_waits_for_sockets_and_blocking_work() {
+    each_manual_loop(|el| {
+        let start = el.now();
+        let work = aeloop::task::spawn_blocking(|| std::thread::sleep(ms(20)));
+        el.block_on(timeout(ms(1), work)).unwrap().unwrap();
+        let (mut ours, theirs) = aeloop::net::UnixStream::pair().unwrap();
+        let exchange = async {
+            futures::join!(ours.read_with(<[u8]>::len), async { theirs.writer().write_all(b"x") })
+        };
+        assert_eq!(el.block_on(timeout(ms(1), exchange)).unwrap().0.unwrap(), 1);
+        assert_eq!(el.now(), start);
+    });
+}
+
+#[test]
+fn advancing_real_time_is_refused() {
+    each_loop(|el| assert!(panic_text(|| el.advance(ms(1))).contains("manual_clock")));
+}

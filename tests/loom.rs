@@ -1,0 +1,121 @@
+//! Model-checks the cross-thread wake protocol: the library's own `inbox.rs`, built
+//! on loom's primitives. A lost wake-up shows as a deadlock.
+//!
+//! `RUSTFLAGS="--cfg aeloop_loom" cargo test --test loom`
+
+#![cfg(aeloop_loom)]
+
+#[path = "../src/tables/tasks/inbox.rs"]
+mod inbox;
+
+mod sync {
+    pub use loom::sync::atomic::{AtomicBool, AtomicUsize};
+    use loom::sync::{Arc, Condvar};
+    pub use loom::sync::{Mutex, MutexGuard};
+
+    /// Like `mio::Waker`: a ring ends one wait, now or later.
+    #[derive(Clone, Default)]
+    pub struct Bell(Arc<(Mutex<bool>, Condvar)>);
+
+    pub fn ring(Bell(bell): &Bell) {
+        *bell.0.lock().unwrap() = true;
+        bell.1.notify_one();
+    }
+
+    /// The loop's poll. Even one that does not block consumes the ring.
+    pub fn poll(Bell(bell): &Bell, may_block: bool) {
+        let mut rung = bell.0.lock().unwrap();
+        while may_block && !*rung {
+            rung = bell.1.wait(rung).unwrap();
+        }
+        *rung = false;
+    }
+}
+
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering::Relaxed;
+
+use loom::sync::Arc;
+use loom::thread;
+
+use inbox::Inbox;
+use sync::{AtomicUsize, Bell};
+
+fn model(scenario: fn(Arc<Inbox<u8>>, Bell)) {
+    let mut builder = loom::model::Builder::new();
+    builder.preemption_bound = Some(3);
+    builder.check(move || {
+        let bell = Bell::default();
+        scenario(Arc::new(Inbox::new(bell.clone())), bell);
+    });
+}
+
+/// The inbox's part in a turn. Returns the woken slots.
+fn turn(inbox: &Inbox<u8>, bell: &Bell, may_block: bool, posted: &mut VecDeque<u8>) -> Vec<usize> {
+    sync::poll(bell, may_block && !inbox.is_pending());
+    let mut woken = Vec::new();
+    if inbox.is_pending() {
+        inbox.take(|slot| woken.push(slot), posted);
+    }
+    woken
+}
+
+#[test]
+fn a_poll_follows_every_wake_and_sees_what_came_before_it() {
+    model(|inbox, bell| {
+        let progress = Arc::new(AtomicUsize::new(0));
+        for _ in 0..2 {
+            let (inbox, progress) = (inbox.clone(), progress.clone());
+            thread::spawn(move || {
+                progress.fetch_add(1, Relaxed);
+                inbox.wake(3);
+            });
+        }
+        let mut seen = 0;
+        while seen < 2 {
+            let woken = turn(&inbox, &bell, true, &mut VecDeque::new());
+            if !woken.is_empty() {
+                assert_eq!(woken, [3]);
+                seen = progress.load(Relaxed);
+            }
+        }
+    });
+}
+
+#[test]
+fn a_ring_that_a_partial_turn_consumed_is_not_lost() {
+    model(|inbox, bell| {
+        let sender = inbox.clone();
+        thread::spawn(move || sender.wake(1));
+        sync::poll(&bell, false);
+        while turn(&inbox, &bell, true, &mut VecDeque::new()) != [1] {}
+    });
+}
+
+#[test]
+fn a_run_ends_after_the_last_sender_and_all_that_it_posted() {
+    model(|inbox, bell| {
+        inbox.add_sender();
+        let sender = inbox.clone();
+        thread::spawn(move || {
+            sender.post(1).unwrap();
+            sender.post(2).unwrap();
+            sender.remove_sender();
+        });
+        let mut posted = VecDeque::new();
+        while inbox.is_expecting() {
+            turn(&inbox, &bell, inbox.is_expecting(), &mut posted);
+        }
+        assert_eq!(posted, [1, 2]);
+    });
+}
+
+#[test]
+fn a_post_that_races_the_close_is_refused_or_handed_to_the_closer() {
+    model(|inbox, _| {
+        let sender = inbox.clone();
+        let posting = thread::spawn(move || sender.post(1));
+        let left = inbox.close().len();
+        assert_eq!(left, usize::from(posting.join().unwrap().is_ok()));
+    });
+}
