@@ -126,7 +126,6 @@ fn no_thread_exists_before_the_first_blocking_job_or_after_the_loop() {
 
 #[cfg(feature = "signal")]
 mod signals {
-    use std::process::Command;
     use std::sync::Arc;
     use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
@@ -204,8 +203,10 @@ mod signals {
     fn a_child_process_inherits_no_mask_and_no_descriptor() {
         let probe = || {
             let script = "grep -E 'SigBlk|SigIgn' /proc/self/status; ls /proc/self/fd";
-            String::from_utf8(Command::new("sh").args(["-c", script]).output().unwrap().stdout)
-                .unwrap()
+            String::from_utf8(
+                std::process::Command::new("sh").args(["-c", script]).output().unwrap().stdout,
+            )
+            .unwrap()
         };
         in_child_process(|| {
             each_builder(move |builder| {

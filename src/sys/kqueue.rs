@@ -29,24 +29,26 @@ pub(super) fn update(
     old: Events,
     new: Events,
 ) -> io::Result<()> {
-    let filters = [
-        (EventFilter::Read(fd), read_mode(old), read_mode(new)),
-        (EventFilter::Write(fd), write_mode(old), write_mode(new)),
-    ];
-    for (filter, old, new) in filters {
-        if old == new {
-            continue;
-        }
-        // Adding a filter again does not change its EV_CLEAR, so replace it.
-        if old.is_some() {
-            // This fails only if closing the descriptor has removed the filter.
-            let _ = change(queue, filter, EventFlags::DELETE, token);
-        }
-        if let Some(flags) = new {
-            change(queue, filter, flags, token)?;
-        }
+    set_filter(queue, || EventFilter::Read(fd), token, read_mode(old), read_mode(new))?;
+    set_filter(queue, || EventFilter::Write(fd), token, write_mode(old), write_mode(new))
+}
+
+fn set_filter(
+    queue: BorrowedFd<'_>,
+    filter: impl Fn() -> EventFilter,
+    token: usize,
+    old: Option<EventFlags>,
+    new: Option<EventFlags>,
+) -> io::Result<()> {
+    if old == new {
+        return Ok(());
     }
-    Ok(())
+    // Adding a filter again need not change its EV_CLEAR, so replace it.
+    if old.is_some() {
+        // This fails only if closing the descriptor has removed the filter.
+        let _ = change(queue, filter(), EventFlags::DELETE, token);
+    }
+    new.map_or(Ok(()), |flags| change(queue, filter(), flags, token))
 }
 
 fn read_mode(events: Events) -> Option<EventFlags> {
