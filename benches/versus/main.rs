@@ -1,0 +1,203 @@
+//! aeloop against other single-threaded runtimes. `docs/performance.md` has the method.
+//!
+//! `cargo bench -p aeloop-benches --bench versus [WORKLOAD]...` runs the workloads
+//! whose names contain one of the arguments, or all of them.
+
+mod chart;
+mod kv;
+mod load;
+mod micro;
+#[path = "../process.rs"]
+mod process;
+mod report;
+mod runtimes;
+mod servers;
+mod subject;
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Instant;
+use std::{env, fs};
+
+use load::Traffic;
+use micro::Micro;
+use report::{Cell, Sample};
+
+#[derive(Clone, Copy)]
+enum Kind {
+    Micro(Micro),
+    Socket(Traffic),
+    Kv { pipeline: usize },
+}
+
+struct Workload {
+    name: &'static str,
+    unit: &'static str,
+    kind: Kind,
+    runtimes: &'static [&'static str],
+    rounds: usize,
+}
+
+const EXECUTORS: &[&str] = &["aeloop", "tokio", "smol", "monoio", "compio"];
+/// monoio can be woken from another thread only with a feature that slows the rest.
+const WAKEABLE: &[&str] = &["aeloop", "tokio", "smol", "compio"];
+const SERVERS: &[&str] = &[
+    "aeloop",
+    "aeloop-callbacks",
+    "tokio",
+    "tokio-tuned",
+    "smol",
+    "monoio",
+    "compio",
+    "calloop",
+    "raw",
+];
+
+fn workloads() -> Vec<Workload> {
+    let micro = |name, micro, unit, runtimes| Workload {
+        name,
+        unit,
+        kind: Kind::Micro(micro),
+        runtimes,
+        rounds: 7,
+    };
+    let socket = |name, traffic, unit| Workload {
+        name,
+        unit,
+        kind: Kind::Socket(traffic),
+        runtimes: SERVERS,
+        rounds: 15,
+    };
+    let echo = |connections, depth| Traffic::Echo { connections, depth };
+    let kv = |name, pipeline| Workload {
+        name,
+        unit: "cpu-ns/request",
+        kind: Kind::Kv { pipeline },
+        runtimes: &["aeloop", "redis-server"],
+        rounds: 5,
+    };
+    vec![
+        micro("spawn", Micro::Spawn, "ns/task", EXECUTORS),
+        micro("self-wake", Micro::SelfWake, "ns/wake", EXECUTORS),
+        micro("ping-pong", Micro::PingPong, "ns/round-trip", EXECUTORS),
+        micro("timer-arm-cancel", Micro::ArmCancel { live: 0 }, "ns/timer", EXECUTORS),
+        Workload {
+            rounds: 3,
+            ..micro(
+                "timer-arm-cancel-1m",
+                Micro::ArmCancel { live: 1_000_000 },
+                "ns/timer",
+                EXECUTORS,
+            )
+        },
+        micro("timer-lateness", Micro::Lateness, "us", EXECUTORS),
+        micro("timer-under-load", Micro::LatenessUnderLoad, "us", EXECUTORS),
+        Workload {
+            rounds: 15,
+            ..micro("remote-wake", Micro::RemoteWake, "ns/round-trip", WAKEABLE)
+        },
+        socket("echo-1", echo(1, 1), "cpu-ns/message"),
+        socket("echo-64", echo(64, 1), "cpu-ns/message"),
+        socket("echo-1000", echo(1000, 1), "cpu-ns/message"),
+        socket("pipeline", echo(64, 16), "cpu-ns/message"),
+        socket("fan-out", Traffic::FanOut, "cpu-ns/message"),
+        socket("bulk", Traffic::Bulk, "cpu-ns/write"),
+        Workload {
+            runtimes: &["aeloop", "tokio"],
+            ..socket("http", Traffic::Http, "cpu-ns/request")
+        },
+        Workload { rounds: 1, ..socket("idle-memory", Traffic::Idle, "bytes/connection") },
+        kv("kv", 1),
+        kv("kv-pipeline", 16),
+    ]
+}
+
+impl Workload {
+    fn sample(&self, runtime: &str, count_calls: bool) -> Sample {
+        match self.kind {
+            Kind::Micro(_) => {
+                Sample::of(subject::Subject::start(self.name, runtime).first_line.parse().unwrap())
+            }
+            Kind::Socket(traffic) => {
+                load::sample(traffic, &subject::Subject::start(self.name, runtime), count_calls)
+            }
+            Kind::Kv { pipeline } => kv::sample(runtime, pipeline),
+        }
+    }
+
+    /// Each round runs every runtime once, starting with a different one.
+    fn run(&self) -> Vec<Cell> {
+        let new_cell = |runtime| Cell {
+            workload: self.name,
+            runtime,
+            unit: self.unit,
+            samples: Vec::new(),
+            calls: None,
+        };
+        let mut cells: Vec<Cell> = self.runtimes.iter().copied().map(new_cell).collect();
+        for round in 0..self.rounds {
+            eprint!("\r{:<20} round {} of {}", self.name, round + 1, self.rounds);
+            for index in 0..cells.len() {
+                let cell = &mut cells[(index + round) % self.runtimes.len()];
+                cell.samples.push(self.sample(cell.runtime, false));
+            }
+        }
+        eprintln!();
+        // Counting slows system calls down, so it has a round of its own.
+        if matches!(self.kind, Kind::Socket(traffic) if traffic != Traffic::Idle) {
+            cells.iter_mut().for_each(|cell| cell.calls = self.sample(cell.runtime, true).calls);
+        }
+        cells
+    }
+}
+
+fn target_folder() -> PathBuf {
+    Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap().to_owned()
+}
+
+fn main() -> ExitCode {
+    process::raise_descriptor_limit(10_100);
+    let arguments: Vec<String> =
+        env::args().skip(1).filter(|argument| argument != "--bench").collect();
+    let mut workloads = workloads();
+    if let [flag, workload, runtime] = &arguments[..]
+        && flag == subject::FLAG
+    {
+        match workloads.iter().find(|known| known.name == workload).unwrap().kind {
+            Kind::Micro(micro) => println!("{}", micro::run(micro, runtime)),
+            Kind::Socket(traffic) => servers::serve(traffic, runtime),
+            Kind::Kv { .. } => unreachable!("kv is a program of its own"),
+        }
+        return ExitCode::SUCCESS;
+    }
+
+    let filters: Vec<String> =
+        arguments.iter().map(|filter| filter.trim().to_lowercase()).collect();
+    let names: Vec<_> = workloads.iter().map(|workload| workload.name).collect();
+    if let Some(unknown) =
+        filters.iter().find(|filter| !names.iter().any(|name| name.contains(*filter)))
+    {
+        eprintln!("no workload matches {unknown:?}; there are: {}", names.join(", "));
+        return ExitCode::FAILURE;
+    }
+    workloads.retain(|workload| {
+        filters.is_empty() || filters.iter().any(|filter| workload.name.contains(filter))
+    });
+    let is_kv = |workload: &Workload| matches!(workload.kind, Kind::Kv { .. });
+    if workloads.iter().any(is_kv)
+        && let Err(reason) = kv::prepare()
+    {
+        eprintln!("skipping the kv workloads: {reason}");
+        workloads.retain(|workload| !is_kv(workload));
+    }
+
+    let start = Instant::now();
+    subject::move_to_load_core();
+    let cells: Vec<Cell> = workloads.iter().flat_map(Workload::run).collect();
+    report::print_tables(&cells);
+    let (csv, svg) = (target_folder().join("versus.csv"), target_folder().join("versus.svg"));
+    fs::write(&csv, report::csv(&cells)).unwrap();
+    fs::write(&svg, chart::from_csv(&fs::read_to_string(&csv).unwrap())).unwrap();
+    eprintln!("wrote {} and {} after {:.0?}", csv.display(), svg.display(), start.elapsed());
+    ExitCode::SUCCESS
+}
