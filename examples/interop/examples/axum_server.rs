@@ -1,0 +1,11 @@
+//! An axum server that finishes its requests after Ctrl-C:
+//! `cargo run -p aeloop-interop --example axum_server [ADDRESS]`, then get `/sleep/3000`.
+
+use aeloop::signal::{SignalKind, signal};
+use aeloop_interop::{listen, router};
+
+fn main() -> std::io::Result<()> {
+    let el = aeloop::EventLoop::new()?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    el.block_on(router::serve(listen()?, router::app(), interrupt.recv()))
+}

@@ -1,0 +1,9 @@
+//! Answers each line in upper case: `cargo run -p aeloop-interop --example line_codec [ADDRESS]`.
+
+use aeloop_interop::{codec, listen, spawn_each};
+
+fn main() -> std::io::Result<()> {
+    let el = aeloop::EventLoop::new()?;
+    spawn_each(listen()?, codec::shout)?;
+    el.run()
+}
