@@ -4,6 +4,7 @@
 pub mod chat;
 pub mod codec;
 pub mod http_client;
+pub mod libcurl;
 pub mod router;
 pub mod tls;
 

@@ -6,6 +6,7 @@ mod common;
 mod chat;
 mod codec;
 mod http;
+mod libcurl;
 mod misuse;
 mod router;
 mod tls;
