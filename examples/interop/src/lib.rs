@@ -7,6 +7,7 @@ pub mod http_client;
 pub mod libcurl;
 pub mod router;
 pub mod tls;
+pub mod tokio_host;
 
 use std::{env, io};
 

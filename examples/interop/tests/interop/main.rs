@@ -10,6 +10,7 @@ mod libcurl;
 mod misuse;
 mod router;
 mod tls;
+mod tokio_host;
 
 use std::net::SocketAddr;
 
