@@ -9,23 +9,17 @@ mod http;
 mod libcurl;
 mod misuse;
 mod router;
+mod runner;
 mod tls;
+// poll(2) has no descriptor for a host to wait on.
+#[cfg(not(mio_unsupported_force_poll_poll))]
 mod tokio_host;
 
 use std::net::SocketAddr;
 
-use aeloop::Handle;
 use aeloop::net::{TcpListener, TcpStream};
 use aeloop_interop::Result;
-
-/// Runs `test` as a task, with a time limit and without a tokio runtime.
-fn run(test: impl AsyncFn(&Handle) -> Result + Clone + Send + 'static) {
-    common::each_builder(move |builder| {
-        let el = builder.propagate_panics(true).build().unwrap();
-        el.before_sleep(|_| assert!(tokio::runtime::Handle::try_current().is_err()));
-        el.block_on(test(&el)).unwrap();
-    });
-}
+use runner::run;
 
 fn listen() -> Result<(TcpListener, SocketAddr)> {
     let listener = TcpListener::bind("127.0.0.1:0")?;

@@ -12,7 +12,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::task::LocalSet;
 
-use crate::common::{MIB, each_builder, ms};
+use crate::common::{LATE, MIB, each_builder, ms};
 use crate::{connected_pair, listen};
 
 /// One piece of work takes a few turns. A driver that spins takes thousands.
@@ -21,9 +21,6 @@ const FEW_TURNS: u64 = 12;
 fn hosted(test: impl AsyncFn(&Handle) -> Result + Clone + Send + 'static) {
     each_builder(move |builder| {
         let el = builder.propagate_panics(true).build().unwrap();
-        if el.backend_name().starts_with("poll") {
-            return assert!(el.poll_fd().is_err(), "poll(2) has no descriptor to offer");
-        }
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         let tasks = LocalSet::new();
         let driver = tasks.spawn_local(drive(el.handle()));
@@ -76,7 +73,7 @@ fn socket_traffic_wakes_the_driver() {
 #[test]
 fn a_new_timer_shortens_the_sleep() {
     hosted(async |el| {
-        el.add_timer(crate::common::LATE, |_, _| None);
+        el.add_timer(LATE, |_, _| None);
         let timer = async {
             let (start, (tick, ticks)) = (Instant::now(), mpsc::unbounded());
             el.add_timer(ms(40), move |_, _| tick.unbounded_send(()).ok().and(None));
