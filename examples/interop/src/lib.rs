@@ -5,6 +5,7 @@ pub mod chat;
 pub mod codec;
 pub mod http_client;
 pub mod libcurl;
+pub mod redis_client;
 pub mod router;
 pub mod tls;
 pub mod tokio_host;
