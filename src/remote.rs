@@ -84,7 +84,7 @@ impl Remote {
         F: Future<Output = ()> + 'static,
     {
         let origin = Location::caller();
-        self.post(move |el| drop(el.spawn_from(origin, make_future())))
+        self.post(move |el| drop(el.clone().spawn_from(origin, make_future())))
     }
 
     /// [Stops](Handle::stop) the loop, after the closures posted so far. If it is not

@@ -20,7 +20,8 @@ thread_local! {
 
 #[inline]
 fn with_state<R>(f: impl FnOnce(&mut ThreadState) -> R) -> R {
-    THREAD.with(|state| f(&mut state.borrow_mut()))
+    // Unlike `with`, this is inlined.
+    THREAD.try_with(|state| f(&mut state.borrow_mut())).expect("it has no destructor")
 }
 
 pub(super) fn add_loop(handle: &Handle) {

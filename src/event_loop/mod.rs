@@ -80,6 +80,13 @@ pub(crate) enum Action {
     Call(Rc<Callback<TimerFn>>),
 }
 
+impl From<Waker> for Action {
+    #[inline]
+    fn from(waker: Waker) -> Self {
+        Self::Wake(waker)
+    }
+}
+
 pub(crate) struct Core {
     pub(crate) config: Builder,
     pub(crate) clock: Clock,
@@ -193,7 +200,7 @@ impl Handle {
 
     /// On a closed loop the timer is over at once.
     #[inline]
-    pub(crate) fn arm_timer(&self, deadline: Nanos, action: Action) -> Key {
+    pub(crate) fn arm_timer(&self, deadline: Nanos, action: impl Into<Action>) -> Key {
         let key = self.core.timers.borrow_mut().insert(deadline, action);
         if self.core.closed.get() {
             self.disarm_timer(key);

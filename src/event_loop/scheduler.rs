@@ -8,7 +8,7 @@ use super::Handle;
 use super::turn::{Driver, take_current};
 use crate::insight::{Report, Work, panic_message};
 use crate::tables::clock::Nanos;
-use crate::tables::tasks::{BoxTask, Origin, Outcome, Payload, Runnable};
+use crate::tables::tasks::{BoxTask, Origin, Outcome, Payload, Runnable, Tasks};
 
 /// What one poll of a task may spend on operations that complete at once.
 const BUDGET: u32 = 4096;
@@ -26,8 +26,8 @@ const ROUND_LIMIT: Nanos = 4_000_000;
 /// How long it may run once it has reached tasks woken during the slice.
 const CHAIN_LIMIT: Nanos = 500_000;
 /// Polls between looks at the clock. The stride grows while polls are quick.
-const MIN_STRIDE: usize = 8;
-const MAX_STRIDE: usize = 64;
+const FIRST_STRIDE: usize = 4;
+const MAX_STRIDE: usize = 128;
 const QUICK_STRIDE: Nanos = 10_000;
 /// Under a manual clock a slice is a count, so that runs repeat exactly.
 const MANUAL_SLICE: usize = 1024;
@@ -46,8 +46,8 @@ impl Slice {
         Self {
             round,
             done: 0,
-            next_look: MIN_STRIDE,
-            stride: MIN_STRIDE,
+            next_look: FIRST_STRIDE,
+            stride: FIRST_STRIDE,
             first_look: None,
             last_look: 0,
         }
@@ -66,7 +66,7 @@ impl Slice {
         }
         let now = el.core.clock.now();
         let is_quick = now - self.last_look < QUICK_STRIDE;
-        self.stride = if is_quick { MAX_STRIDE.min(self.stride * 2) } else { MIN_STRIDE };
+        self.stride = if is_quick { MAX_STRIDE.min(self.stride * 2) } else { 1 };
         (self.next_look, self.last_look) = (self.done + self.stride, now);
         let limit = if self.done < self.round { ROUND_LIMIT } else { CHAIN_LIMIT };
         now - *self.first_look.get_or_insert(now) < limit
@@ -83,11 +83,10 @@ pub(super) struct MainFuture<'a> {
 
 impl Handle {
     /// Returns the task's slot. On a closed loop the task is cancelled at once.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn add_task(&self, task: BoxTask, origin: Origin) -> usize {
         if self.core.closed.get() {
-            drop(task);
-            return self.core.tasks.insert_cancelled(origin);
+            return self.core.tasks.insert_cancelled(task, origin);
         }
         self.alert_host();
         self.core.tasks.insert(Some(task), origin)
@@ -100,6 +99,7 @@ impl Handle {
             || self.core.tasks.inbox.is_pending()
     }
 
+    #[inline(never)]
     pub(super) fn run_tasks(&self, driver: &mut Driver<'_>) -> usize {
         let core = &*self.core;
         take_current(&core.deferred).for_each(Waker::wake);
@@ -109,18 +109,19 @@ impl Handle {
         let posted = self.run_posted();
 
         let _outer_budget = scopeguard::guard(core.budget.get(), |outer| core.budget.set(outer));
-        let mut slice = Slice::new(core.tasks.queued());
-        while let Some(mut runnable) = core.tasks.pop() {
+        let tasks = &*core.tasks;
+        let mut slice = Slice::new(tasks.queued());
+        while let Some(mut runnable) = tasks.pop() {
             core.counters.task_polls.add(1);
             core.budget.set(Some(BUDGET));
             let started = self.start_timing();
             match (runnable.task.take(), &mut *driver) {
-                (Some(task), _) => self.poll_task(task, &runnable),
+                (Some(task), _) => self.poll_task(tasks, task, &runnable),
                 (None, Driver::BlockOn(main)) if main.slot == runnable.address.slot() => {
                     main.is_done =
                         (main.poll)(&mut Context::from_waker(&runnable.address.waker())).is_ready();
                     if !main.is_done {
-                        core.tasks.suspend(main.slot, None);
+                        tasks.suspend(main.slot, None, false);
                     }
                 }
                 // An outer `block_on`, which will revive it.
@@ -148,17 +149,17 @@ impl Handle {
     }
 
     #[inline]
-    pub(super) fn poll_task(&self, mut task: BoxTask, runnable: &Runnable) {
+    pub(super) fn poll_task(&self, tasks: &Tasks, mut task: BoxTask, runnable: &Runnable) {
         let slot = runnable.address.slot();
-        let waker = runnable.address.waker();
         let outcome = if runnable.aborted {
             cancel(task)
         } else {
-            match catch(|| task.as_mut().poll(&mut Context::from_waker(&waker))) {
+            let (polled, is_woken) = runnable.address.poll(|cx| catch(|| task.as_mut().poll(cx)));
+            match polled {
                 Ok(Poll::Ready(())) => Outcome::Returned(task),
                 // The task has dropped its own loop.
                 Ok(Poll::Pending) if self.core.closed.get() => cancel(task),
-                Ok(Poll::Pending) => return self.core.tasks.suspend(slot, Some(task)),
+                Ok(Poll::Pending) => return tasks.suspend(slot, Some(task), is_woken),
                 Err(payload) => {
                     // The first panic is the one worth keeping.
                     let _ = catch(|| drop(task));
@@ -166,17 +167,27 @@ impl Handle {
                 }
             }
         };
-        match self.core.tasks.finish(slot, outcome) {
+        match tasks.finish(slot, outcome) {
             Ok(joiner) => joiner.into_iter().for_each(Waker::wake),
             Err(unwanted) => self.discard_outcome(unwanted, runnable.origin),
         }
     }
 
+    pub(crate) fn abandon_task(&self, slot: usize) {
+        if let Some((outcome, origin)) = self.core.tasks.abandon(slot) {
+            self.discard_outcome(outcome, origin);
+        }
+    }
+
     /// Disposes of an outcome that no `JoinHandle` will take.
     #[inline]
-    pub(crate) fn discard_outcome(&self, outcome: Outcome, origin: Origin) {
+    fn discard_outcome(&self, outcome: Outcome, origin: Origin) {
         let payload = match outcome {
-            Outcome::Returned(task) => catch(|| drop(task)).err(),
+            Outcome::Returned(mut task) => catch(|| {
+                task.as_mut().drop_output();
+                self.core.tasks.spares.keep(task);
+            })
+            .err(),
             Outcome::Panicked(payload) => Some(payload),
             Outcome::Cancelled => None,
         };

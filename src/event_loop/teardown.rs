@@ -131,7 +131,7 @@ impl Handle {
         core.tasks.abort_all();
         while let Some(mut runnable) = core.tasks.pop() {
             if let Some(task) = runnable.task.take() {
-                panics.catch(|| self.poll_task(task, &runnable));
+                panics.catch(|| self.poll_task(&core.tasks, task, &runnable));
             }
         }
         core.pool.get().inspect(|pool| pool.close());

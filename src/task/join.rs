@@ -11,6 +11,10 @@ use crate::event_loop::Handle;
 use crate::insight::panic_message;
 use crate::tables::tasks::{self, Outcome, Payload};
 
+/// The slot of a handle whose outcome has been taken. An `Option` would keep the
+/// handle out of registers.
+const JOINED: usize = usize::MAX;
+
 /// The right to await or abort a task. Dropping it detaches the task, which goes
 /// on; a panic that nobody awaits is [reported](crate::Report::TaskPanicked).
 ///
@@ -27,22 +31,21 @@ use crate::tables::tasks::{self, Outcome, Payload};
 /// ```
 pub struct JoinHandle<T> {
     el: Handle,
-    /// `None` once the outcome has been taken.
-    slot: Option<u32>,
+    slot: usize,
     output: PhantomData<fn() -> T>,
 }
 
 impl<T> JoinHandle<T> {
     #[inline]
     pub(super) fn new(el: Handle, slot: usize) -> Self {
-        Self { el, slot: Some(slot as u32), output: PhantomData }
+        Self { el, slot, output: PhantomData }
     }
 
     /// Cancels the task: it is not polled again, and the loop drops its future in
     /// place of the next poll. A task that has finished keeps its outcome.
     pub fn abort(&self) {
-        if let Some(slot) = self.slot {
-            self.el.core.tasks.abort(slot as usize);
+        if self.slot != JOINED {
+            self.el.core.tasks.abort(self.slot);
             self.el.alert_host();
         }
     }
@@ -50,7 +53,7 @@ impl<T> JoinHandle<T> {
     /// Returns whether the task has returned, panicked or been cancelled.
     #[must_use]
     pub fn is_finished(&self) -> bool {
-        self.slot.is_none_or(|slot| self.el.core.tasks.is_finished(slot as usize))
+        self.slot == JOINED || self.el.core.tasks.is_finished(self.slot)
     }
 }
 
@@ -59,11 +62,15 @@ impl<T: 'static> Future for JoinHandle<T> {
 
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let slot = self.slot.expect("`JoinHandle` polled after completion");
-        let outcome = ready!(self.el.core.tasks.poll_join(slot as usize, cx.waker()));
-        self.slot = None;
+        assert!(self.slot != JOINED, "`JoinHandle` polled after completion");
+        let outcome = ready!(self.el.core.tasks.poll_join(self.slot, cx.waker()));
+        self.slot = JOINED;
         Poll::Ready(match outcome {
-            Outcome::Returned(task) => Ok(tasks::output(task).expect("the task holds its output")),
+            Outcome::Returned(mut task) => {
+                let output = tasks::output(&mut task).expect("the task holds its output");
+                self.el.core.tasks.spares.keep(task);
+                Ok(output)
+            }
             Outcome::Panicked(payload) => Err(JoinError { panic: Some(Mutex::new(payload)) }),
             Outcome::Cancelled => Err(JoinError { panic: None }),
         })
@@ -73,10 +80,8 @@ impl<T: 'static> Future for JoinHandle<T> {
 impl<T> Drop for JoinHandle<T> {
     #[inline]
     fn drop(&mut self) {
-        if let Some((outcome, origin)) =
-            self.slot.and_then(|slot| self.el.core.tasks.detach(slot as usize))
-        {
-            self.el.discard_outcome(outcome, origin);
+        if self.slot != JOINED && !self.el.core.tasks.detach(self.slot) {
+            self.el.abandon_task(self.slot);
         }
     }
 }

@@ -14,7 +14,7 @@ pub use blocking::spawn_blocking;
 pub use join::{JoinError, JoinHandle};
 
 use crate::event_loop::Handle;
-use crate::tables::tasks::{self, Origin};
+use crate::tables::tasks::Origin;
 
 /// A larger future is boxed first, so that moving it cannot overflow the stack.
 const LARGE_FUTURE: usize = 16 << 10;
@@ -46,20 +46,23 @@ impl Handle {
     #[track_caller]
     #[inline]
     pub fn spawn<F: Future + 'static>(&self, future: F) -> JoinHandle<F::Output> {
-        self.spawn_from(Location::caller(), future)
+        self.clone().spawn_from(Location::caller(), future)
     }
 
     #[inline]
     pub(crate) fn spawn_from<F: Future + 'static>(
-        &self,
+        self,
         origin: Origin,
         future: F,
     ) -> JoinHandle<F::Output> {
-        let task = match size_of::<F>() > LARGE_FUTURE {
-            true => tasks::boxed(Box::pin(future)),
-            false => tasks::boxed(future),
+        let spares = &self.core.tasks.spares;
+        let task = if const { size_of::<F>() > LARGE_FUTURE } {
+            spares.boxed(Box::pin(future))
+        } else {
+            spares.boxed(future)
         };
-        JoinHandle::new(self.clone(), self.add_task(task, origin))
+        let slot = self.add_task(task, origin);
+        JoinHandle::new(self, slot)
     }
 }
 

@@ -96,7 +96,7 @@ impl Future for Sleep {
             }
         }
         assert!(!core.closed.get(), "a sleep was polled after its event loop had been dropped");
-        self.timer = Some(self.el.arm_timer(self.deadline, Action::Wake(cx.waker().clone())));
+        self.timer = Some(self.el.arm_timer(self.deadline, cx.waker().clone()));
         Poll::Pending
     }
 }

@@ -57,6 +57,7 @@ impl<P> Inbox<P> {
     }
 
     /// Makes the loop take a turn.
+    #[cold]
     pub(crate) fn interrupt(&self) {
         self.announce(self.lock());
     }

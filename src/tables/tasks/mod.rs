@@ -20,14 +20,12 @@ mod sync {
 use std::any::Any;
 use std::cell::RefCell;
 use std::collections::VecDeque;
+use std::io;
 use std::panic::Location;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
-use std::{io, mem};
 
-use slab::Slab;
-
-pub(crate) use stage::{BoxTask, boxed, output};
+pub(crate) use stage::{BoxTask, output};
 pub(crate) use waker::{Address, replace_running};
 
 pub(crate) type Origin = &'static Location<'static>;
@@ -45,6 +43,7 @@ pub(crate) enum Outcome {
 
 #[derive(Clone, Copy, PartialEq)]
 enum State {
+    Free,
     Idle,
     Queued,
     Running,
@@ -62,6 +61,7 @@ impl State {
     }
 }
 
+#[repr(align(64))]
 struct Slot {
     /// Empty during a poll, and for the future of a `block_on`.
     task: Option<BoxTask>,
@@ -81,9 +81,11 @@ pub(crate) struct Runnable {
     pub(crate) aborted: bool,
 }
 
+/// Slots are reused in place: moving whole ones in and out of a slab doubles the cost of a spawn.
 #[derive(Default)]
 struct Table {
-    slots: Slab<Slot>,
+    slots: Vec<Slot>,
+    free: Vec<u32>,
     queue: VecDeque<u32>,
     generation: usize,
     unfinished: usize,
@@ -91,11 +93,35 @@ struct Table {
 
 pub(crate) struct Tasks {
     table: RefCell<Table>,
+    pub(crate) spares: stage::Spares,
     pub(crate) loop_id: usize,
     pub(crate) inbox: Arc<Mailbox>,
 }
 
 impl Table {
+    #[cold]
+    fn grow(&mut self) -> usize {
+        let index = self.slots.len();
+        assert!(index < waker::MAX_TASKS, "an event loop can hold {} tasks", waker::MAX_TASKS);
+        self.slots.push(Slot {
+            task: None,
+            joiner: None,
+            origin: Location::caller(),
+            address: Address::new(0, index, 0),
+            state: State::Free,
+            aborted: false,
+            detached: false,
+        });
+        index
+    }
+
+    /// The slot must hold no task and no joiner.
+    #[inline]
+    fn vacate(&mut self, index: usize) {
+        self.slots[index].state = State::Free;
+        self.free.push(index as u32);
+    }
+
     #[inline]
     fn wake(&mut self, index: usize) {
         let Some(slot) = self.slots.get_mut(index) else { return };
@@ -111,11 +137,11 @@ impl Table {
 }
 
 impl Slot {
-    #[inline]
+    #[inline(always)]
     fn take_outcome(&mut self) -> Option<Outcome> {
         match self.state {
             State::Returned => self.task.take().map(Outcome::Returned),
-            State::Panicked => stage::output(self.task.take()?).map(Outcome::Panicked),
+            State::Panicked => stage::output(&mut self.task.take()?).map(Outcome::Panicked),
             State::Cancelled => Some(Outcome::Cancelled),
             _ => None,
         }
@@ -126,7 +152,7 @@ impl Tasks {
     pub(crate) fn new(bell: mio::Waker) -> io::Result<Self> {
         let inbox = Arc::new(Mailbox::new(bell));
         let loop_id = waker::register_loop(Arc::clone(&inbox))?;
-        Ok(Self { table: RefCell::default(), loop_id, inbox })
+        Ok(Self { table: RefCell::default(), spares: Default::default(), loop_id, inbox })
     }
 
     pub(crate) fn unfinished(&self) -> usize {
@@ -138,27 +164,23 @@ impl Tasks {
     }
 
     /// Adds a task at the back of the queue, and returns its slot.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn insert(&self, task: Option<BoxTask>, origin: Origin) -> usize {
         let table = &mut *self.table.borrow_mut();
-        let index = table.slots.vacant_key();
-        assert!(index < waker::MAX_TASKS, "an event loop can hold {} tasks", waker::MAX_TASKS);
+        let index = table.free.pop().map_or_else(|| table.grow(), |index| index as usize);
         table.generation = table.generation.wrapping_add(1);
         table.unfinished += 1;
+        let slot = &mut table.slots[index];
+        (slot.task, slot.origin) = (task, origin);
+        slot.address = Address::new(self.loop_id, index, table.generation);
+        (slot.state, slot.aborted, slot.detached) = (State::Queued, false, false);
         table.queue.push_back(index as u32);
-        table.slots.insert(Slot {
-            task,
-            joiner: None,
-            origin,
-            address: Address::new(self.loop_id, index, table.generation),
-            state: State::Queued,
-            aborted: false,
-            detached: false,
-        })
+        index
     }
 
     #[cold]
-    pub(crate) fn insert_cancelled(&self, origin: Origin) -> usize {
+    pub(crate) fn insert_cancelled(&self, task: BoxTask, origin: Origin) -> usize {
+        drop(task);
         let index = self.insert(None, origin);
         self.table.borrow_mut().queue.pop_back();
         let _ = self.finish(index, Outcome::Cancelled);
@@ -183,22 +205,22 @@ impl Tasks {
     pub(crate) fn pop(&self) -> Option<Runnable> {
         let table = &mut *self.table.borrow_mut();
         let slot = &mut table.slots[table.queue.pop_front()? as usize];
+        let Slot { origin, address, aborted, .. } = *slot;
+        let task = slot.task.take();
         slot.state = State::Running;
-        Some(Runnable {
-            task: slot.task.take(),
-            origin: slot.origin,
-            address: slot.address,
-            aborted: slot.aborted,
-        })
+        Some(Runnable { task, origin, address, aborted })
     }
 
-    #[inline]
-    pub(crate) fn suspend(&self, index: usize, task: Option<BoxTask>) {
+    #[inline(always)]
+    pub(crate) fn suspend(&self, index: usize, task: Option<BoxTask>, is_woken: bool) {
         let table = &mut *self.table.borrow_mut();
         let slot = &mut table.slots[index];
         slot.task = task;
-        if mem::replace(&mut slot.state, State::Idle) == State::RunningAndWoken {
-            table.wake(index);
+        if is_woken || slot.state == State::RunningAndWoken {
+            slot.state = State::Queued;
+            table.queue.push_back(index as u32);
+        } else {
+            slot.state = State::Idle;
         }
     }
 
@@ -209,7 +231,7 @@ impl Tasks {
         table.unfinished -= 1;
         let slot = &mut table.slots[index];
         if slot.detached {
-            table.slots.remove(index);
+            table.vacate(index);
             return Err(outcome);
         }
         (slot.state, slot.task) = match outcome {
@@ -235,7 +257,7 @@ impl Tasks {
     pub(crate) fn poll_join(&self, index: usize, waker: &Waker) -> Poll<Outcome> {
         let mut table = self.table.borrow_mut();
         if let Some(outcome) = table.slots[index].take_outcome() {
-            table.slots.remove(index);
+            table.vacate(index);
             return Poll::Ready(outcome);
         }
         drop(table);
@@ -244,27 +266,33 @@ impl Tasks {
         Poll::Pending
     }
 
-    /// Gives up on the outcome. Returns it if the task has finished already.
+    /// Gives up on the outcome. Returns whether that was all there was to do.
     #[inline]
-    pub(crate) fn detach(&self, index: usize) -> Option<(Outcome, Origin)> {
-        let mut table = self.table.borrow_mut();
-        let slot = &mut table.slots[index];
+    pub(crate) fn detach(&self, index: usize) -> bool {
+        let slot = &mut self.table.borrow_mut().slots[index];
+        let is_done = slot.joiner.is_none() && !slot.state.is_finished();
         slot.detached = true;
-        if let Some(outcome) = slot.take_outcome() {
-            return Some((outcome, table.slots.remove(index).origin));
-        }
-        let _joiner = slot.joiner.take();
-        drop(table);
-        None
+        is_done
+    }
+
+    /// Drops the joiner of a detached task, and returns its outcome if it has finished.
+    pub(crate) fn abandon(&self, index: usize) -> Option<(Outcome, Origin)> {
+        let _joiner;
+        let table = &mut *self.table.borrow_mut();
+        _joiner = table.slots[index].joiner.take();
+        let outcome = table.slots[index].take_outcome()?;
+        table.vacate(index);
+        Some((outcome, table.slots[index].origin))
     }
 
     /// Frees the slot of a `block_on`, in whatever state it is.
     pub(crate) fn release(&self, index: usize) {
         let table = &mut *self.table.borrow_mut();
         table.unfinished -= 1;
-        if table.slots.remove(index).state == State::Queued {
+        if table.slots[index].state == State::Queued {
             table.queue.retain(|&queued| queued as usize != index);
         }
+        table.vacate(index);
     }
 
     /// Queues a `block_on` again if a nested turn, which cannot poll it, popped it.
@@ -278,8 +306,8 @@ impl Tasks {
     }
 
     pub(crate) fn abort_all(&self) {
-        let slots: Vec<usize> = self.table.borrow().slots.iter().map(|(index, _)| index).collect();
-        slots.into_iter().for_each(|index| self.abort(index));
+        let count = self.table.borrow().slots.len();
+        (0..count).for_each(|index| self.abort(index));
     }
 }
 

@@ -1,8 +1,13 @@
 //! A future and then its output, in one allocation with the type erased.
 
 use std::any::Any;
+use std::cell::RefCell;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
+
+/// Together these bound what finished tasks keep: half a megabyte.
+const MAX_SPARES: usize = 1024;
+const LARGEST_SPARE: usize = 512;
 
 pub(crate) type BoxTask = Pin<Box<dyn Task>>;
 
@@ -11,6 +16,11 @@ pub(crate) trait Task {
 
     /// Moves the output into `target`, an `Option` of the output's type.
     fn take_output(self: Pin<&mut Self>, target: &mut dyn Any);
+
+    fn drop_output(self: Pin<&mut Self>);
+
+    /// Starts again with the future in `source`, if that is an `Option` of its own type.
+    fn refill(self: Pin<&mut Self>, source: &mut dyn Any);
 }
 
 pin_project_lite::pin_project! {
@@ -21,9 +31,34 @@ pin_project_lite::pin_project! {
     }
 }
 
-#[inline]
-pub(crate) fn boxed<F: Future + 'static>(future: F) -> BoxTask {
-    Box::pin(Stage::Running { future })
+/// The allocations of small finished tasks, for new tasks of the same type. The
+/// allocator would otherwise take a third of a short task's time.
+#[derive(Default)]
+pub(crate) struct Spares(RefCell<Vec<BoxTask>>);
+
+impl Spares {
+    #[inline(always)]
+    pub(crate) fn boxed<F: Future + 'static>(&self, future: F) -> BoxTask {
+        let is_small = size_of::<Stage<F>>() <= LARGEST_SPARE;
+        let Some(mut spare) = is_small.then(|| self.0.borrow_mut().pop()).flatten() else {
+            return Box::pin(Stage::Running { future });
+        };
+        let mut source = Some(future);
+        spare.as_mut().refill(&mut source);
+        match source {
+            None => spare,
+            Some(future) => Box::pin(Stage::Running { future }),
+        }
+    }
+
+    /// The task must hold neither its future nor its output.
+    #[inline]
+    pub(crate) fn keep(&self, task: BoxTask) {
+        let spares = &mut *self.0.borrow_mut();
+        if spares.len() < MAX_SPARES && size_of_val(&*task) <= LARGEST_SPARE {
+            spares.push(task);
+        }
+    }
 }
 
 /// A finished task. It lets a panic's payload rest where an output would.
@@ -32,7 +67,7 @@ pub(super) fn holding<T: 'static>(output: T) -> BoxTask {
 }
 
 #[inline]
-pub(crate) fn output<T: 'static>(mut task: BoxTask) -> Option<T> {
+pub(crate) fn output<T: 'static>(task: &mut BoxTask) -> Option<T> {
     let mut output = None;
     task.as_mut().take_output(&mut output);
     output
@@ -52,6 +87,16 @@ impl<F: Future + 'static> Task for Stage<F> {
             (self.project(), target.downcast_mut())
         {
             *target = output.take();
+        }
+    }
+
+    fn drop_output(mut self: Pin<&mut Self>) {
+        self.set(Stage::Done { output: None });
+    }
+
+    fn refill(mut self: Pin<&mut Self>, source: &mut dyn Any) {
+        if let Some(future) = source.downcast_mut().and_then(Option::take) {
+            self.set(Stage::Running { future });
         }
     }
 }

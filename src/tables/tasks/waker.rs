@@ -6,13 +6,13 @@
 
 #![allow(unsafe_code)]
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::io::{self, ErrorKind};
 use std::mem::ManuallyDrop;
 use std::ptr;
 use std::rc::Rc;
 use std::sync::{Arc, PoisonError, RwLock};
-use std::task::{RawWaker, RawWakerVTable, Waker};
+use std::task::{Context, RawWaker, RawWakerVTable, Waker};
 
 use slab::Slab;
 
@@ -21,7 +21,9 @@ use super::{Mailbox, Tasks};
 const LOOP_BITS: u32 = usize::BITS / 4;
 const SLOT_BITS: u32 = if usize::BITS == 64 { 32 } else { 22 };
 const MAX_LOOPS: usize = 1 << LOOP_BITS;
-pub(super) const MAX_TASKS: usize = 1 << SLOT_BITS;
+pub(super) const MAX_TASKS: usize = (1 << SLOT_BITS) - 1;
+/// No task has this address, because none has the last slot.
+const NOBODY: Address = Address(usize::MAX);
 
 static INBOXES: RwLock<Slab<Arc<Mailbox>>> = RwLock::new(Slab::new());
 
@@ -29,6 +31,8 @@ thread_local! {
     // Without a destructor this stays usable while the thread exits. It is empty by then.
     static RUNNING: ManuallyDrop<RefCell<Option<Rc<Tasks>>>> =
         const { ManuallyDrop::new(RefCell::new(None)) };
+    // The task being polled, until it wakes itself.
+    static POLLING: Cell<Address> = const { Cell::new(NOBODY) };
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -47,7 +51,7 @@ impl Address {
 
     #[inline]
     pub(crate) fn slot(self) -> usize {
-        (self.0 >> LOOP_BITS) % MAX_TASKS
+        (self.0 >> LOOP_BITS) & MAX_TASKS
     }
 
     #[inline]
@@ -56,14 +60,31 @@ impl Address {
         // dereferenced, and every function in the table is thread-safe.
         ManuallyDrop::new(unsafe { Waker::new(ptr::without_provenance(self.0), &VTABLE) })
     }
+
+    /// Lends `poll` this task's waker. Also returns whether it was woken meanwhile
+    /// without the table being told. `poll` must not unwind.
+    #[inline]
+    pub(crate) fn poll<R>(self, poll: impl FnOnce(&mut Context<'_>) -> R) -> (R, bool) {
+        let outer = POLLING.replace(self);
+        let result = poll(&mut Context::from_waker(&self.waker()));
+        (result, POLLING.replace(outer) != self)
+    }
 }
 
 static VTABLE: RawWakerVTable =
     RawWakerVTable::new(|data| RawWaker::new(data, &VTABLE), wake, wake, |_| {});
 
 fn wake(data: *const ()) {
-    let address = Address(data.addr());
-    RUNNING.with(|running| match &*running.borrow() {
+    match Address(data.addr()) {
+        address if address == POLLING.get() => POLLING.set(NOBODY),
+        address => wake_through_table(address),
+    }
+}
+
+#[inline(never)]
+fn wake_through_table(address: Address) {
+    // It cannot fail, and unlike `with` it is inlined.
+    let _ = RUNNING.try_with(|running| match &*running.borrow() {
         Some(tasks) if tasks.loop_id == address.loop_id() => tasks.wake(address),
         _ => wake_through_inbox(address),
     });

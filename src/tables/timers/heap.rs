@@ -30,12 +30,12 @@ impl Heap {
     }
 
     #[inline]
-    pub(super) fn push(&mut self, node: Node) {
-        if self.positions.len() <= node.key.slot() {
-            self.positions.resize(node.key.slot() + 1, 0);
+    pub(super) fn push(&mut self, deadline: u64, key: Key) {
+        if self.positions.len() <= key.slot() {
+            self.positions.resize(key.slot() + 1, 0);
         }
-        self.nodes.push(node);
-        self.sift_up(self.nodes.len() - 1, node);
+        self.nodes.push(Node { deadline, key });
+        self.sift_up(self.nodes.len() - 1, deadline, key);
     }
 
     #[inline]
@@ -44,7 +44,7 @@ impl Heap {
         let last = self.nodes.pop().expect("an armed timer is in the heap");
         if hole < self.nodes.len() {
             let hole = self.sink(hole, &last);
-            self.sift_up(hole, last);
+            self.sift_up(hole, last.deadline, last.key);
         }
     }
 
@@ -69,8 +69,10 @@ impl Heap {
         }
     }
 
+    /// Takes the node in parts, which travel in registers.
     #[inline]
-    fn sift_up(&mut self, mut hole: usize, node: Node) {
+    fn sift_up(&mut self, mut hole: usize, deadline: u64, key: Key) {
+        let node = Node { deadline, key };
         while hole > 0 {
             let parent = (hole - 1) / WAYS;
             if self.nodes[parent].rank() < node.rank() {

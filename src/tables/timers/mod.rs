@@ -1,12 +1,12 @@
 //! Timers with exact deadlines, ordered by deadline and then by creation.
 
 mod heap;
+mod slots;
 
 use std::collections::VecDeque;
 
-use slab::Slab;
-
 use heap::{Heap, Node};
+use slots::Slots;
 
 /// A table this small is not worth shrinking.
 const SMALL: usize = 4096;
@@ -42,7 +42,7 @@ struct Entry<A> {
 }
 
 pub(crate) struct Timers<A> {
-    entries: Slab<Entry<A>>,
+    entries: Slots<Entry<A>>,
     heap: Heap,
     /// The current pass. Timers armed during it go to the heap, and so wait.
     due: VecDeque<Key>,
@@ -53,7 +53,7 @@ pub(crate) struct Timers<A> {
 impl<A> Timers<A> {
     pub(crate) fn new() -> Self {
         Self {
-            entries: Slab::new(),
+            entries: Slots::new(),
             heap: Heap::default(),
             due: VecDeque::new(),
             next_id: 0,
@@ -66,12 +66,12 @@ impl<A> Timers<A> {
     }
 
     #[inline]
-    pub(crate) fn insert(&mut self, deadline: u64, action: A) -> Key {
+    pub(crate) fn insert(&mut self, deadline: u64, action: impl Into<A>) -> Key {
         let id = self.next_id;
         self.next_id += 1;
-        let slot = self.entries.insert(Entry { id, state: State::Armed, action });
-        let key = Key { id, slot: slot.try_into().expect("more than 2^32 live timers") };
-        self.heap.push(Node { deadline, key });
+        let slot = self.entries.insert(|| Entry { id, state: State::Armed, action: action.into() });
+        let key = Key { id, slot };
+        self.heap.push(deadline, key);
         key
     }
 
@@ -109,7 +109,7 @@ impl<A> Timers<A> {
 
     fn arm(&mut self, key: Key, deadline: u64) {
         self.entries[key.slot()].state = State::Armed;
-        self.heap.push(Node { deadline, key });
+        self.heap.push(deadline, key);
     }
 
     pub(crate) fn next_deadline(&mut self) -> Option<u64> {
@@ -170,6 +170,6 @@ impl<A> Timers<A> {
     pub(crate) fn drain(&mut self) -> Vec<A> {
         self.heap = Heap::default();
         self.due = VecDeque::new();
-        std::mem::take(&mut self.entries).into_iter().map(|(_, entry)| entry.action).collect()
+        self.entries.drain().map(|entry| entry.action).collect()
     }
 }
