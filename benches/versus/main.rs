@@ -39,8 +39,9 @@ struct Workload {
 }
 
 const EXECUTORS: &[&str] = &["aeloop", "tokio", "smol", "monoio", "compio"];
-/// monoio can be woken from another thread only with a feature that slows the rest.
-const WAKEABLE: &[&str] = &["aeloop", "tokio", "smol", "compio"];
+/// monoio runs no timer while a task stays runnable, and can be woken from another
+/// thread only with a feature that slows the rest.
+const WITHOUT_MONOIO: &[&str] = &["aeloop", "tokio", "smol", "compio"];
 const SERVERS: &[&str] = &[
     "aeloop",
     "aeloop-callbacks",
@@ -78,6 +79,7 @@ fn workloads() -> Vec<Workload> {
     };
     vec![
         micro("spawn", Micro::Spawn, "ns/task", EXECUTORS),
+        micro("spawn-join", Micro::SpawnJoin, "ns/task", EXECUTORS),
         micro("self-wake", Micro::SelfWake, "ns/wake", EXECUTORS),
         micro("ping-pong", Micro::PingPong, "ns/round-trip", EXECUTORS),
         micro("timer-arm-cancel", Micro::ArmCancel { live: 0 }, "ns/timer", EXECUTORS),
@@ -91,10 +93,10 @@ fn workloads() -> Vec<Workload> {
             )
         },
         micro("timer-lateness", Micro::Lateness, "us", EXECUTORS),
-        micro("timer-under-load", Micro::LatenessUnderLoad, "us", EXECUTORS),
+        micro("timer-under-load", Micro::LatenessUnderLoad, "us", WITHOUT_MONOIO),
         Workload {
             rounds: 15,
-            ..micro("remote-wake", Micro::RemoteWake, "ns/round-trip", WAKEABLE)
+            ..micro("remote-wake", Micro::RemoteWake, "ns/round-trip", WITHOUT_MONOIO)
         },
         socket("echo-1", echo(1, 1), "cpu-ns/message"),
         socket("echo-64", echo(64, 1), "cpu-ns/message"),

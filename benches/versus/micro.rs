@@ -8,16 +8,19 @@ use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use futures::StreamExt;
-use futures::channel::mpsc;
+use futures::channel::{mpsc, oneshot};
 
 use crate::report::median;
 use crate::runtimes::{Runtime, on_runtime};
 
 const MEASURE: Duration = Duration::from_millis(80);
 
+thread_local!(static FINISHED: Cell<usize> = const { Cell::new(0) });
+
 #[derive(Clone, Copy)]
 pub enum Micro {
     Spawn,
+    SpawnJoin,
     SelfWake,
     PingPong,
     ArmCancel { live: usize },
@@ -33,6 +36,7 @@ pub fn run(micro: Micro, runtime: &str) -> f64 {
 fn run_on<R: Runtime>(micro: Micro) -> f64 {
     match micro {
         Micro::Spawn => R::run(spawn::<R>()),
+        Micro::SpawnJoin => R::run(time_tasks::<R, _>(1000, 1, || async {})),
         Micro::SelfWake => R::run(self_wake::<R>()),
         Micro::PingPong => R::run(ping_pong::<R>()),
         Micro::ArmCancel { live } => R::run(arm_cancel::<R>(live)),
@@ -53,27 +57,46 @@ async fn time_per_operation(operations: usize, mut batch: impl AsyncFnMut()) -> 
     start.elapsed().as_nanos() as f64 / (batches * operations) as f64
 }
 
-/// Spawns `count` tasks, joins them, and checks that each ran to its end.
-async fn spawn_and_join<R: Runtime, F: Future + 'static>(
+/// Each batch spawns `count` tasks, joins them, and checks that each ran to its end.
+async fn time_tasks<R: Runtime, F: Future + 'static>(
     count: usize,
+    operations_each: usize,
     mut make: impl FnMut() -> F,
-) {
-    thread_local!(static FINISHED: Cell<usize> = const { Cell::new(0) });
+) -> f64 {
     let spawn = |future: F| {
         R::spawn(async {
             future.await;
             FINISHED.set(FINISHED.get() + 1);
         })
     };
-    let handles: Vec<_> = (0..count).map(|_| spawn(make())).collect();
-    for handle in handles {
-        handle.await;
-    }
-    assert_eq!(FINISHED.take(), count);
+    let mut handles = Vec::new();
+    let batch = async || {
+        handles.extend((0..count).map(|_| spawn(make())));
+        for handle in handles.drain(..) {
+            handle.await;
+        }
+        assert_eq!(FINISHED.take(), count);
+    };
+    time_per_operation(count * operations_each, batch).await
 }
 
+/// Detached tasks, the last of which wakes the spawner.
 async fn spawn<R: Runtime>() -> f64 {
-    time_per_operation(1000, async || spawn_and_join::<R, _>(1000, || async {}).await).await
+    thread_local!(static SPAWNER: Cell<Option<oneshot::Sender<()>>> = const { Cell::new(None) });
+    let task = || async {
+        FINISHED.set(FINISHED.get() + 1);
+        if FINISHED.get() == 1000 {
+            SPAWNER.take().unwrap().send(()).unwrap();
+        }
+    };
+    let batch = async || {
+        let (sender, all_finished) = oneshot::channel();
+        SPAWNER.set(Some(sender));
+        (0..1000).for_each(|_| R::detach(task()));
+        all_finished.await.unwrap();
+        assert_eq!(FINISHED.take(), 1000);
+    };
+    time_per_operation(1000, batch).await
 }
 
 /// Not `yield_now`, which on tokio waits for the driver.
@@ -91,10 +114,7 @@ fn wake_self(mut times: usize, mut work: impl FnMut()) -> impl Future<Output = (
 
 async fn self_wake<R: Runtime>() -> f64 {
     const WAKES: usize = 500;
-    time_per_operation(1000 * WAKES, async || {
-        spawn_and_join::<R, _>(1000, || wake_self(WAKES, || {})).await
-    })
-    .await
+    time_tasks::<R, _>(1000, WAKES, || wake_self(WAKES, || {})).await
 }
 
 async fn ping_pong<R: Runtime>() -> f64 {
@@ -113,14 +133,15 @@ async fn ping_pong<R: Runtime>() -> f64 {
             }
         }
     };
-    time_per_operation(100 * TRIPS, async || spawn_and_join::<R, _>(100, pair).await).await
+    time_tasks::<R, _>(100, TRIPS, pair).await
 }
 
 /// Deadlines are spread over the same ten minutes for the live timers and the new ones.
 async fn arm_cancel<R: Runtime>(live: usize) -> f64 {
     let mut rng = fastrand::Rng::with_seed(1);
-    let mut sleep = move || R::sleep(Duration::from_millis(rng.u64(60_000..660_000)));
-    let mut sleeps: Vec<_> = (0..live).map(|_| Box::pin(sleep())).collect();
+    let mut delay = move || Duration::from_millis(rng.u64(60_000..660_000));
+    let delays: Vec<Duration> = (0..10_000).map(|_| delay()).collect();
+    let mut sleeps: Vec<_> = (0..live).map(|_| Box::pin(R::sleep(delay()))).collect();
     for chunk in sleeps.chunks_mut(100) {
         for sleep in chunk {
             assert!(futures::poll!(sleep).is_pending());
@@ -128,12 +149,12 @@ async fn arm_cancel<R: Runtime>(live: usize) -> f64 {
         wake_self(1, || {}).await;
     }
     let batch = async || {
-        for _ in 0..10_000 {
-            assert!(futures::poll!(pin!(sleep())).is_pending());
+        for &delay in &delays {
+            assert!(futures::poll!(pin!(R::sleep(delay))).is_pending());
         }
         wake_self(1, || {}).await;
     };
-    let result = time_per_operation(10_000, batch).await;
+    let result = time_per_operation(delays.len(), batch).await;
     std::mem::forget(sleeps);
     result
 }
