@@ -47,7 +47,7 @@ pub fn sample(runtime: &str, pipeline: usize) -> Sample {
         std::thread::sleep(Duration::from_millis(5));
     }
 
-    let requests = if pipeline == 1 { 20_000 } else { 160_000 };
+    let requests = if pipeline == 1 { 10_000 } else { 100_000 };
     let cpu_before = server.cpu_time();
     let mut benchmark = Command::new("redis-benchmark");
     benchmark.args(["-h", "127.0.0.1", "-p", &port, "-q", "-t", &TESTS.join(",")]);

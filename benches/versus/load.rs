@@ -12,8 +12,8 @@ use crate::report::{Sample, quantile};
 use crate::servers::{GREETING, HTTP_REQUEST, HTTP_RESPONSE, MESSAGE, bulk_block};
 use crate::subject::Subject;
 
-const WARM_UP: Duration = Duration::from_millis(20);
-const MEASURE: Duration = Duration::from_millis(120);
+const WARM_UP: Duration = Duration::from_millis(4);
+const MEASURE: Duration = Duration::from_millis(20);
 const PATIENCE: Duration = Duration::from_secs(10);
 const SUBSCRIBERS: usize = 200;
 const BURST: usize = 16;
@@ -42,29 +42,44 @@ impl Tally {
     }
 }
 
-pub fn sample(traffic: Traffic, server: &Subject, count_calls: bool) -> Sample {
-    let mut load: Box<dyn FnMut(Instant) -> Tally> = match traffic {
-        Traffic::Idle => return idle_memory(server),
-        Traffic::Echo { connections, depth } => {
-            Box::new(requests(server, connections, Some(depth)))
+type Load = Box<dyn FnMut(Instant) -> Tally>;
+
+/// A server with its connections open, from which short samples are taken.
+pub struct Session {
+    // Declared first, so that it ends before its connections are reset.
+    server: Subject,
+    load: Load,
+}
+
+impl Session {
+    pub fn new(traffic: Traffic, server: Subject) -> Self {
+        let load: Load = match traffic {
+            Traffic::Echo { connections, depth } => {
+                Box::new(requests(&server, connections, Some(depth)))
+            }
+            Traffic::Http => Box::new(requests(&server, 64, None)),
+            Traffic::FanOut => Box::new(fan_out(&server)),
+            Traffic::Bulk => Box::new(bulk(&server)),
+            Traffic::Idle => unreachable!("idle connections carry no load"),
+        };
+        Self { server, load }
+    }
+
+    pub fn sample(&mut self, count_calls: bool) -> Sample {
+        let Self { server, load } = self;
+        load(Instant::now() + WARM_UP);
+        let cpu_before = settled_cpu_time(server);
+        let mut counter = count_calls.then(|| server.count_system_calls()).flatten();
+        let start = Instant::now();
+        let Tally { messages, mut latencies } = load(start + MEASURE);
+        let (elapsed, messages) = (start.elapsed(), messages as f64);
+        Sample {
+            value: (settled_cpu_time(server) - cpu_before).as_nanos() as f64 / messages,
+            per_second: Some(messages / elapsed.as_secs_f64()),
+            latency: Some([0.5, 0.99].map(|share| quantile(&mut latencies, share))),
+            calls: counter.as_mut().map(|counter| counter.read().unwrap() as f64 / messages),
         }
-        Traffic::Http => Box::new(requests(server, 64, None)),
-        Traffic::FanOut => Box::new(fan_out(server)),
-        Traffic::Bulk => Box::new(bulk(server)),
-    };
-    load(Instant::now() + WARM_UP);
-    let mut counter = count_calls.then(|| server.count_system_calls()).flatten();
-    let (cpu_before, start) = (settled_cpu_time(server), Instant::now());
-    let Tally { messages, mut latencies } = load(start + MEASURE);
-    let (elapsed, messages) = (start.elapsed(), messages as f64);
-    let sample = Sample {
-        value: (settled_cpu_time(server) - cpu_before).as_nanos() as f64 / messages,
-        per_second: Some(messages / elapsed.as_secs_f64()),
-        latency: Some([0.5, 0.99].map(|share| quantile(&mut latencies, share))),
-        calls: counter.as_mut().map(|counter| counter.read().unwrap() as f64 / messages),
-    };
-    server.stop();
-    sample
+    }
 }
 
 /// The kernel's account of a running thread lags, so let the server fall asleep.
@@ -193,10 +208,10 @@ fn bulk(server: &Subject) -> impl FnMut(Instant) -> Tally + use<> {
     }
 }
 
-fn idle_memory(server: &Subject) -> Sample {
+pub fn idle_memory(server: Subject) -> Sample {
     let (message, mut scratch) = ([7; MESSAGE], Vec::new());
     let mut served_once = || {
-        let mut stream = connect(server);
+        let mut stream = connect(&server);
         stream.write_all(&message).unwrap();
         expect(&stream, &message, &mut scratch);
         stream
@@ -204,6 +219,6 @@ fn idle_memory(server: &Subject) -> Sample {
     let (_first, before) = (served_once(), resident_memory(server.pid()));
     let streams: Vec<TcpStream> = (0..IDLE_CONNECTIONS).map(|_| served_once()).collect();
     let sample = Sample::of((resident_memory(server.pid()) - before) as f64 / streams.len() as f64);
-    server.stop();
+    drop(server);
     sample
 }

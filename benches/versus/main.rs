@@ -1,7 +1,7 @@
 //! aeloop against other single-threaded runtimes. `docs/performance.md` has the method.
 //!
 //! `cargo bench -p aeloop-benches --bench versus [WORKLOAD]...` runs the workloads
-//! whose names contain one of the arguments, or all of them.
+//! named, or all of them. Part of a name, such as `timer`, stands for all that have it.
 
 mod chart;
 mod kv;
@@ -22,6 +22,10 @@ use std::{env, fs};
 use load::Traffic;
 use micro::Micro;
 use report::{Cell, Sample};
+use subject::Subject;
+
+/// New processes now and then keep one lucky memory layout from deciding a row.
+const ROUNDS_PER_SERVER: usize = 10;
 
 #[derive(Clone, Copy)]
 enum Kind {
@@ -67,7 +71,7 @@ fn workloads() -> Vec<Workload> {
         unit,
         kind: Kind::Socket(traffic),
         runtimes: SERVERS,
-        rounds: 15,
+        rounds: 60,
     };
     let echo = |connections, depth| Traffic::Echo { connections, depth };
     let kv = |name, pipeline| Workload {
@@ -75,7 +79,7 @@ fn workloads() -> Vec<Workload> {
         unit: "cpu-ns/request",
         kind: Kind::Kv { pipeline },
         runtimes: &["aeloop", "redis-server"],
-        rounds: 5,
+        rounds: 15,
     };
     vec![
         micro("spawn", Micro::Spawn, "ns/task", EXECUTORS),
@@ -106,6 +110,7 @@ fn workloads() -> Vec<Workload> {
         socket("bulk", Traffic::Bulk, "cpu-ns/write"),
         Workload {
             runtimes: &["aeloop", "tokio"],
+            rounds: 150,
             ..socket("http", Traffic::Http, "cpu-ns/request")
         },
         Workload { rounds: 1, ..socket("idle-memory", Traffic::Idle, "bytes/connection") },
@@ -114,20 +119,25 @@ fn workloads() -> Vec<Workload> {
     ]
 }
 
+/// Takes one sample. The flag asks for system calls to be counted.
+type Sampler = Box<dyn FnMut(bool) -> Sample>;
+
 impl Workload {
-    fn sample(&self, runtime: &str, count_calls: bool) -> Sample {
+    fn sampler(&self, runtime: &'static str) -> Sampler {
+        let name = self.name;
+        let start = move || Subject::start(name, runtime);
         match self.kind {
-            Kind::Micro(_) => {
-                Sample::of(subject::Subject::start(self.name, runtime).first_line.parse().unwrap())
-            }
+            Kind::Micro(_) => Box::new(move |_| Sample::of(start().first_line.parse().unwrap())),
+            Kind::Socket(Traffic::Idle) => Box::new(move |_| load::idle_memory(start())),
             Kind::Socket(traffic) => {
-                load::sample(traffic, &subject::Subject::start(self.name, runtime), count_calls)
+                let mut session = load::Session::new(traffic, start());
+                Box::new(move |count_calls| session.sample(count_calls))
             }
-            Kind::Kv { pipeline } => kv::sample(runtime, pipeline),
+            Kind::Kv { pipeline } => Box::new(move |_| kv::sample(runtime, pipeline)),
         }
     }
 
-    /// Each round runs every runtime once, starting with a different one.
+    /// Each round samples every runtime once, in a new order.
     fn run(&self) -> Vec<Cell> {
         let new_cell = |runtime| Cell {
             workload: self.name,
@@ -137,17 +147,24 @@ impl Workload {
             calls: None,
         };
         let mut cells: Vec<Cell> = self.runtimes.iter().copied().map(new_cell).collect();
+        let (mut samplers, mut order) = (Vec::new(), Vec::from_iter(0..cells.len()));
+        let mut rng = fastrand::Rng::with_seed(1);
         for round in 0..self.rounds {
             eprint!("\r{:<20} round {} of {}", self.name, round + 1, self.rounds);
-            for index in 0..cells.len() {
-                let cell = &mut cells[(index + round) % self.runtimes.len()];
-                cell.samples.push(self.sample(cell.runtime, false));
+            if round % ROUNDS_PER_SERVER == 0 {
+                samplers.clear();
+                samplers.extend(self.runtimes.iter().map(|runtime| self.sampler(runtime)));
             }
+            rng.shuffle(&mut order);
+            order.iter().for_each(|&index| cells[index].samples.push(samplers[index](false)));
         }
         eprintln!();
+        report::even_out_rounds(&mut cells);
         // Counting slows system calls down, so it has a round of its own.
-        if matches!(self.kind, Kind::Socket(traffic) if traffic != Traffic::Idle) {
-            cells.iter_mut().for_each(|cell| cell.calls = self.sample(cell.runtime, true).calls);
+        if cells[0].samples[0].latency.is_some() {
+            for (cell, sampler) in cells.iter_mut().zip(&mut samplers) {
+                cell.calls = sampler(true).calls;
+            }
         }
         cells
     }
@@ -182,8 +199,11 @@ fn main() -> ExitCode {
         eprintln!("no workload matches {unknown:?}; there are: {}", names.join(", "));
         return ExitCode::FAILURE;
     }
+    let selects = |filter: &str, name: &str| {
+        if names.contains(&filter) { name == filter } else { name.contains(filter) }
+    };
     workloads.retain(|workload| {
-        filters.is_empty() || filters.iter().any(|filter| workload.name.contains(filter))
+        filters.is_empty() || filters.iter().any(|filter| selects(filter, workload.name))
     });
     let is_kv = |workload: &Workload| matches!(workload.kind, Kind::Kv { .. });
     if workloads.iter().any(is_kv)

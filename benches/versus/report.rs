@@ -35,6 +35,21 @@ pub fn median(mut values: Vec<f64>) -> f64 {
     quantile(&mut values, 0.5)
 }
 
+/// A virtual machine's speed can halve for seconds at a time, and plain medians would
+/// then compare one runtime's slow samples with another's fast ones. This scales all
+/// the samples of a round alike, so that each round has the pace of the median one.
+pub fn even_out_rounds(cells: &mut [Cell]) {
+    let pace = |round: usize| {
+        let logs = cells.iter().map(|cell| cell.samples[round].value.ln());
+        (logs.sum::<f64>() / cells.len() as f64).exp()
+    };
+    let paces: Vec<f64> = (0..cells[0].samples.len()).map(pace).collect();
+    let usual = median(paces.clone());
+    for (sample, pace) in cells.iter_mut().flat_map(|cell| cell.samples.iter_mut().zip(&paces)) {
+        sample.value *= usual / pace;
+    }
+}
+
 impl Cell {
     fn median_of(&self, field: impl Fn(&Sample) -> Option<f64>) -> Option<f64> {
         self.samples.iter().map(field).collect::<Option<_>>().map(median)

@@ -1,4 +1,4 @@
-//! The process under measurement. Each sample gets a new one, on a core of its own.
+//! The process under measurement. It runs on another core than the load.
 
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
@@ -7,7 +7,6 @@ use std::time::Duration;
 use std::{env, fs};
 
 use perf_event::events::Tracepoint;
-use rustix::process::{Pid, Signal, kill_process};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 pub const FLAG: &str = "--subject";
@@ -67,11 +66,6 @@ impl Subject {
             schedstat.split(' ').next()?.parse::<u64>().ok()
         });
         Duration::from_nanos(nanos.sum())
-    }
-
-    /// Ends a server before its connections are reset, which it would complain of.
-    pub fn stop(&self) {
-        kill_process(Pid::from_child(&self.child), Signal::KILL).unwrap();
     }
 
     /// Needs tracefs, and the right to use it.
