@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::panic::Location;
 use std::rc::Rc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::Handle;
 use crate::insight::{Report, Work};
@@ -53,9 +53,14 @@ impl Handle {
 
     #[inline]
     pub(super) fn end_timing(&self, started: Option<Instant>, kind: Work, origin: Origin) {
-        if let Some(duration) = started.map(|started| started.elapsed())
-            && Some(duration) > self.core.config.stall_threshold
-        {
+        if let Some(started) = started {
+            self.check_for_stall(started.elapsed(), kind, origin);
+        }
+    }
+
+    #[cold]
+    fn check_for_stall(&self, duration: Duration, kind: Work, origin: Origin) {
+        if Some(duration) > self.core.config.stall_threshold {
             self.report(Report::Stall { kind, duration, origin });
         }
     }

@@ -8,7 +8,7 @@ use super::Handle;
 use super::turn::{Driver, take_current};
 use crate::insight::{Report, Work, panic_message};
 use crate::tables::clock::Nanos;
-use crate::tables::tasks::{BoxTask, Origin, Outcome, Payload, Runnable, Tasks};
+use crate::tables::tasks::{Address, BoxTask, Origin, Outcome, Payload, Runnable, Tasks};
 
 /// What one poll of a task may spend on operations that complete at once.
 const BUDGET: u32 = 4096;
@@ -60,6 +60,7 @@ impl Slice {
         self.done < self.next_look || self.has_time(el)
     }
 
+    #[inline(never)]
     fn has_time(&mut self, el: &Handle) -> bool {
         if el.core.clock.is_manual() {
             return self.done < MANUAL_SLICE.max(self.round);
@@ -115,17 +116,9 @@ impl Handle {
             core.counters.task_polls.add(1);
             core.budget.set(Some(BUDGET));
             let started = self.start_timing();
-            match (runnable.task.take(), &mut *driver) {
-                (Some(task), _) => self.poll_task(tasks, task, &runnable),
-                (None, Driver::BlockOn(main)) if main.slot == runnable.address.slot() => {
-                    main.is_done =
-                        (main.poll)(&mut Context::from_waker(&runnable.address.waker())).is_ready();
-                    if !main.is_done {
-                        tasks.suspend(main.slot, None, false);
-                    }
-                }
-                // An outer `block_on`, which will revive it.
-                (None, _) => {}
+            match runnable.task.take() {
+                Some(task) => self.poll_task(tasks, task, &runnable),
+                None => self.poll_main(driver, runnable.address),
             }
             self.end_timing(started, Work::Task, runnable.origin);
             if !slice.goes_on(self) {
@@ -133,6 +126,19 @@ impl Handle {
             }
         }
         posted + slice.done
+    }
+
+    /// The future of an outer `block_on` is passed by, and that call will revive it.
+    #[inline(never)]
+    fn poll_main(&self, driver: &mut Driver<'_>, address: Address) {
+        if let Driver::BlockOn(main) = driver
+            && main.slot == address.slot()
+        {
+            main.is_done = (main.poll)(&mut Context::from_waker(&address.waker())).is_ready();
+            if !main.is_done {
+                self.core.tasks.suspend(main.slot, None, false);
+            }
+        }
     }
 
     fn run_posted(&self) -> usize {

@@ -63,7 +63,6 @@ impl Handle {
             self.rearm(flags.contains(Flags::FILES));
             let mut batch = self.poll(flags, driver)?;
 
-            self.core.cached_time.set(self.core.clock.now());
             if flags.contains(Flags::AFTER_SLEEP) {
                 self.run_hooks(Phase::AfterSleep);
             }
@@ -140,6 +139,7 @@ impl Handle {
             || (flags.contains(Flags::TIMERS) && self.next_deadline().is_some())
     }
 
+    /// Waits, and refreshes the cached time.
     fn poll(&self, flags: Flags, driver: &Driver<'_>) -> io::Result<Batch> {
         let (core, clock) = (&self.core, &self.core.clock);
         let mut wait = self.longest_wait(flags, driver);
@@ -161,8 +161,9 @@ impl Handle {
         let mut batch = core.spare_batch.take();
         let asleep_since = (wait != Wait::No).then(Instant::now);
         core.files.borrow_mut().wait(wait, &mut batch)?;
+        let awake_at = Instant::now();
         if let Some(since) = asleep_since {
-            core.counters.idle.set(core.counters.idle.get() + since.elapsed());
+            core.counters.idle.set(core.counters.idle.get() + (awake_at - since));
         }
         core.counters.events.add(batch.len());
 
@@ -175,6 +176,7 @@ impl Handle {
         {
             clock.advance_to(deadline);
         }
+        core.cached_time.set(clock.note(awake_at));
         Ok(batch)
     }
 

@@ -81,6 +81,13 @@ impl Conn {
     /// Accepts all of `slices`, or none and closes the connection.
     #[inline]
     pub(crate) fn write_all(&self, slices: &[IoSlice<'_>]) -> io::Result<()> {
+        if self.append_quietly(slices) {
+            return Ok(());
+        }
+        self.write_all_slowly(slices)
+    }
+
+    fn write_all_slowly(&self, slices: &[IoSlice<'_>]) -> io::Result<()> {
         self.check_writable()?;
         if self.buffered().saturating_add(total_length(slices)) > self.limits.borrow().hard {
             self.fail(Fault::OutputLimit);
@@ -96,11 +103,39 @@ impl Conn {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        self.el().budgeted(cx, Cost::Buffered, |cx| {
-            std::task::ready!(self.poll_room(cx))?;
-            let room = self.limits.borrow().high - self.buffered();
-            Poll::Ready(self.accept(slices, room))
+        self.el().budgeted(cx, Cost::Buffered, |cx| match self.append_quietly(slices) {
+            true => Poll::Ready(Ok(slices[0].len())),
+            false => self.poll_write_slowly(cx, slices),
         })
+    }
+
+    fn poll_write_slowly(
+        &self,
+        cx: &Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        std::task::ready!(self.poll_room(cx))?;
+        let room = self.limits.borrow().high - self.buffered();
+        Poll::Ready(self.accept(slices, room))
+    }
+
+    /// The common write, which joins a buffer that is due to be flushed and reaches no
+    /// limit, and so changes nothing else. Returns whether this was one.
+    #[inline(always)]
+    fn append_quietly(&self, slices: &[IoSlice<'_>]) -> bool {
+        let [bytes] = slices else { return false };
+        let (output, core) = (&mut *self.output.borrow_mut(), &*self.el().core);
+        let Limits { high, soft, hard, .. } = **self.limits.borrow();
+        let is_quiet = output.listed
+            && !(output.buffer.is_empty() || bytes.is_empty() || output.full || self.has_barrier())
+            && output.buffer.len() + bytes.len() < high.min(soft).min(hard)
+            && self.phase.get() == Phase::Open;
+        if is_quiet {
+            output.buffer.extend(&**bytes);
+            core.outbox.buffered.set(core.outbox.buffered.get() + bytes.len());
+            core.counters.writes.add(1);
+        }
+        is_quiet
     }
 
     #[inline]

@@ -30,8 +30,14 @@ impl Clock {
 
     #[inline]
     pub(crate) fn now(&self) -> Nanos {
+        if self.manual { self.latest.get() } else { self.note(Instant::now()) }
+    }
+
+    /// Like `now`, for a caller that has just read the real time.
+    #[inline]
+    pub(crate) fn note(&self, now: Instant) -> Nanos {
         if !self.manual {
-            self.latest.set(self.nanos_at(Instant::now()));
+            self.latest.set(self.nanos_at(now));
         }
         self.latest.get()
     }
