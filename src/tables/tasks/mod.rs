@@ -1,7 +1,8 @@
-//! The tasks of one loop, and the queue of those that can run.
+//! The tasks of one loop, from spawn to join.
 
 mod inbox;
 mod stage;
+mod table;
 mod waker;
 
 /// What `inbox` is built from. The loom test supplies its own.
@@ -26,6 +27,7 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 pub(crate) use stage::{BoxTask, output};
+use table::{Slot, State, Table};
 pub(crate) use waker::{Address, replace_running};
 
 pub(crate) type Origin = &'static Location<'static>;
@@ -41,38 +43,6 @@ pub(crate) enum Outcome {
     Cancelled,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum State {
-    Free,
-    Idle,
-    Queued,
-    Running,
-    /// Queued again only when its poll ends, so a nested turn passes it by.
-    RunningAndWoken,
-    Returned,
-    Panicked,
-    Cancelled,
-}
-
-impl State {
-    #[inline]
-    fn is_finished(self) -> bool {
-        matches!(self, Self::Returned | Self::Panicked | Self::Cancelled)
-    }
-}
-
-#[repr(align(64))]
-struct Slot {
-    /// Empty during a poll, and for the future of a `block_on`.
-    task: Option<BoxTask>,
-    joiner: Option<Waker>,
-    origin: Origin,
-    address: Address,
-    state: State,
-    aborted: bool,
-    detached: bool,
-}
-
 /// A task that has left the queue. It goes back through `suspend` or `finish`.
 pub(crate) struct Runnable {
     pub(crate) task: Option<BoxTask>,
@@ -81,71 +51,11 @@ pub(crate) struct Runnable {
     pub(crate) aborted: bool,
 }
 
-/// Slots are reused in place: moving whole ones in and out of a slab doubles the cost of a spawn.
-#[derive(Default)]
-struct Table {
-    slots: Vec<Slot>,
-    free: Vec<u32>,
-    queue: VecDeque<u32>,
-    generation: usize,
-    unfinished: usize,
-}
-
 pub(crate) struct Tasks {
     table: RefCell<Table>,
     pub(crate) spares: stage::Spares,
     pub(crate) loop_id: usize,
     pub(crate) inbox: Arc<Mailbox>,
-}
-
-impl Table {
-    #[cold]
-    fn grow(&mut self) -> usize {
-        let index = self.slots.len();
-        assert!(index < waker::MAX_TASKS, "an event loop can hold {} tasks", waker::MAX_TASKS);
-        self.slots.push(Slot {
-            task: None,
-            joiner: None,
-            origin: Location::caller(),
-            address: Address::new(0, index, 0),
-            state: State::Free,
-            aborted: false,
-            detached: false,
-        });
-        index
-    }
-
-    /// The slot must hold no task and no joiner.
-    #[inline]
-    fn vacate(&mut self, index: usize) {
-        self.slots[index].state = State::Free;
-        self.free.push(index as u32);
-    }
-
-    #[inline]
-    fn wake(&mut self, index: usize) {
-        let Some(slot) = self.slots.get_mut(index) else { return };
-        match slot.state {
-            State::Idle => {
-                slot.state = State::Queued;
-                self.queue.push_back(index as u32);
-            }
-            State::Running => slot.state = State::RunningAndWoken,
-            _ => {}
-        }
-    }
-}
-
-impl Slot {
-    #[inline(always)]
-    fn take_outcome(&mut self) -> Option<Outcome> {
-        match self.state {
-            State::Returned => self.task.take().map(Outcome::Returned),
-            State::Panicked => stage::output(&mut self.task.take()?).map(Outcome::Panicked),
-            State::Cancelled => Some(Outcome::Cancelled),
-            _ => None,
-        }
-    }
 }
 
 impl Tasks {
@@ -160,29 +70,22 @@ impl Tasks {
     }
 
     pub(crate) fn queued(&self) -> usize {
-        self.table.borrow().queue.len()
+        self.table.borrow().queued
     }
 
     /// Adds a task at the back of the queue, and returns its slot.
     #[inline(always)]
     pub(crate) fn insert(&self, task: Option<BoxTask>, origin: Origin) -> usize {
         let table = &mut *self.table.borrow_mut();
-        let index = table.free.pop().map_or_else(|| table.grow(), |index| index as usize);
-        table.generation = table.generation.wrapping_add(1);
-        table.unfinished += 1;
-        let slot = &mut table.slots[index];
-        (slot.task, slot.origin) = (task, origin);
-        slot.address = Address::new(self.loop_id, index, table.generation);
-        (slot.state, slot.aborted, slot.detached) = (State::Queued, false, false);
-        table.queue.push_back(index as u32);
+        let index = table.occupy(self.loop_id, task, origin);
+        table.enqueue(index);
         index
     }
 
     #[cold]
     pub(crate) fn insert_cancelled(&self, task: BoxTask, origin: Origin) -> usize {
         drop(task);
-        let index = self.insert(None, origin);
-        self.table.borrow_mut().queue.pop_back();
+        let index = self.table.borrow_mut().occupy(self.loop_id, None, origin);
         let _ = self.finish(index, Outcome::Cancelled);
         index
     }
@@ -204,7 +107,8 @@ impl Tasks {
     #[inline]
     pub(crate) fn pop(&self) -> Option<Runnable> {
         let table = &mut *self.table.borrow_mut();
-        let slot = &mut table.slots[table.queue.pop_front()? as usize];
+        let index = table.dequeue()?;
+        let slot = &mut table.slots[index];
         let Slot { origin, address, aborted, .. } = *slot;
         let task = slot.task.take();
         slot.state = State::Running;
@@ -217,8 +121,7 @@ impl Tasks {
         let slot = &mut table.slots[index];
         slot.task = task;
         if is_woken || slot.state == State::RunningAndWoken {
-            slot.state = State::Queued;
-            table.queue.push_back(index as u32);
+            table.enqueue(index);
         } else {
             slot.state = State::Idle;
         }
@@ -277,9 +180,8 @@ impl Tasks {
 
     /// Drops the joiner of a detached task, and returns its outcome if it has finished.
     pub(crate) fn abandon(&self, index: usize) -> Option<(Outcome, Origin)> {
-        let _joiner;
+        let _joiner = self.table.borrow_mut().slots[index].joiner.take();
         let table = &mut *self.table.borrow_mut();
-        _joiner = table.slots[index].joiner.take();
         let outcome = table.slots[index].take_outcome()?;
         table.vacate(index);
         Some((outcome, table.slots[index].origin))
@@ -290,7 +192,7 @@ impl Tasks {
         let table = &mut *self.table.borrow_mut();
         table.unfinished -= 1;
         if table.slots[index].state == State::Queued {
-            table.queue.retain(|&queued| queued as usize != index);
+            table.unqueue(index);
         }
         table.vacate(index);
     }

@@ -1,0 +1,145 @@
+//! The slots that tasks live in, and the queue of those that can run.
+
+use std::panic::Location;
+use std::task::Waker;
+
+use super::{Address, BoxTask, Origin, Outcome, stage, waker};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum State {
+    Free,
+    Idle,
+    Queued,
+    Running,
+    /// Queued again only when its poll ends, so a nested turn passes it by.
+    RunningAndWoken,
+    Returned,
+    Panicked,
+    Cancelled,
+}
+
+impl State {
+    #[inline]
+    pub(super) fn is_finished(self) -> bool {
+        matches!(self, Self::Returned | Self::Panicked | Self::Cancelled)
+    }
+}
+
+/// One cache line.
+#[repr(align(64))]
+pub(super) struct Slot {
+    /// Empty during a poll, and for the future of a `block_on`.
+    pub(super) task: Option<BoxTask>,
+    pub(super) joiner: Option<Waker>,
+    pub(super) origin: Origin,
+    pub(super) address: Address,
+    /// The slot behind this one in the queue.
+    next: u32,
+    pub(super) state: State,
+    pub(super) aborted: bool,
+    pub(super) detached: bool,
+}
+
+/// Slots are reused in place, which is quicker than moving them in and out of a slab.
+#[derive(Default)]
+pub(super) struct Table {
+    pub(super) slots: Vec<Slot>,
+    free: Vec<u32>,
+    /// The queue, linked through the slots. The ends mean nothing while it is empty.
+    head: u32,
+    tail: u32,
+    pub(super) queued: usize,
+    generation: usize,
+    pub(super) unfinished: usize,
+}
+
+impl Table {
+    #[cold]
+    fn grow(&mut self) -> usize {
+        let index = self.slots.len();
+        assert!(index < waker::MAX_TASKS, "an event loop can hold {} tasks", waker::MAX_TASKS);
+        self.slots.push(Slot {
+            task: None,
+            joiner: None,
+            origin: Location::caller(),
+            address: Address::new(0, index, 0),
+            next: 0,
+            state: State::Free,
+            aborted: false,
+            detached: false,
+        });
+        index
+    }
+
+    #[inline(always)]
+    pub(super) fn occupy(
+        &mut self,
+        loop_id: usize,
+        task: Option<BoxTask>,
+        origin: Origin,
+    ) -> usize {
+        let index = self.free.pop().map_or_else(|| self.grow(), |index| index as usize);
+        self.generation = self.generation.wrapping_add(1);
+        self.unfinished += 1;
+        let slot = &mut self.slots[index];
+        (slot.task, slot.origin) = (task, origin);
+        slot.address = Address::new(loop_id, index, self.generation);
+        (slot.aborted, slot.detached) = (false, false);
+        index
+    }
+
+    /// The slot must hold no task and no joiner.
+    #[inline]
+    pub(super) fn vacate(&mut self, index: usize) {
+        self.slots[index].state = State::Free;
+        self.free.push(index as u32);
+    }
+
+    #[inline]
+    pub(super) fn enqueue(&mut self, index: usize) {
+        self.slots[index].state = State::Queued;
+        match self.queued {
+            0 => self.head = index as u32,
+            _ => self.slots[self.tail as usize].next = index as u32,
+        }
+        self.tail = index as u32;
+        self.queued += 1;
+    }
+
+    #[inline]
+    pub(super) fn dequeue(&mut self) -> Option<usize> {
+        self.queued = self.queued.checked_sub(1)?;
+        let index = self.head as usize;
+        self.head = self.slots[index].next;
+        Some(index)
+    }
+
+    /// Takes one slot out of the queue, and keeps the order of the others.
+    pub(super) fn unqueue(&mut self, index: usize) {
+        for _ in 0..self.queued {
+            self.dequeue().filter(|&other| other != index).inspect(|&other| self.enqueue(other));
+        }
+    }
+
+    #[inline]
+    pub(super) fn wake(&mut self, index: usize) {
+        let Some(slot) = self.slots.get_mut(index) else { return };
+        match slot.state {
+            State::Idle => self.enqueue(index),
+            State::Running => slot.state = State::RunningAndWoken,
+            _ => {}
+        }
+    }
+}
+
+impl Slot {
+    #[inline(always)]
+    pub(super) fn take_outcome(&mut self) -> Option<Outcome> {
+        match self.state {
+            State::Returned => self.task.take().map(Outcome::Returned),
+            State::Panicked => stage::output(&mut self.task.take()?).map(Outcome::Panicked),
+            State::Cancelled => Some(Outcome::Cancelled),
+            _ => None,
+        }
+    }
+}
