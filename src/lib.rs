@@ -109,4 +109,6 @@ pub use watch::{Ready, Watch, wait};
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
-struct Readme;
+#[doc = include_str!("../docs/output.md")]
+#[doc = include_str!("../docs/stalls.md")]
+struct Manual;
