@@ -4,7 +4,9 @@
 mod close;
 mod handlers;
 mod input;
+mod marks;
 mod output;
+mod write;
 
 use std::cell::{Cell, RefCell};
 use std::io;
