@@ -1,5 +1,8 @@
 //! File events for callbacks.
 
+mod dispatch;
+mod ready;
+
 use std::cell::{Cell, RefCell};
 use std::fmt;
 use std::io::{self, ErrorKind};
@@ -7,52 +10,10 @@ use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::rc::{Rc, Weak};
 use std::time::Duration;
 
+pub use ready::{Ready, wait};
+
 use crate::event_loop::{Callback, Handle, Registration, Source};
-use crate::insight::Work;
-use crate::sys::{self, Events};
-
-bitflags::bitflags! {
-    /// A set of directions: those to watch, or those that are ready.
-    ///
-    /// An error or a hang-up makes a descriptor ready in both. A peer's half-close
-    /// makes it only readable.
-    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-    pub struct Ready: u8 {
-        /// A read would not block.
-        const READABLE = Events::READ.bits();
-        /// A write would not block.
-        const WRITABLE = Events::WRITE.bits();
-    }
-}
-
-impl Ready {
-    fn from_events(events: Events) -> Self {
-        Self::from_bits_truncate(events.bits())
-    }
-
-    fn events(self) -> Events {
-        Events::from_bits_truncate((self & Self::all()).bits())
-    }
-}
-
-/// Blocks the thread until `fd` is ready in one of the directions of `interest`,
-/// apart from any loop. Returns those directions, or none after `timeout`.
-///
-/// # Errors
-///
-/// If `poll(2)` fails. A signal does not interrupt the wait.
-///
-/// ```
-/// use aeloop::Ready;
-/// use std::time::Duration;
-///
-/// let (reader, _writer) = std::io::pipe()?;
-/// assert!(aeloop::wait(&reader, Ready::READABLE, Duration::from_millis(1))?.is_empty());
-/// # std::io::Result::Ok(())
-/// ```
-pub fn wait(fd: impl AsFd, interest: Ready, timeout: Duration) -> io::Result<Ready> {
-    sys::fd::wait(fd.as_fd(), interest.events(), timeout).map(Ready::from_events)
-}
+use crate::sys;
 
 type Handler<T> = Rc<Callback<dyn FnMut(&Handle, &Watch<T>, Ready)>>;
 
@@ -282,33 +243,6 @@ impl<T: 'static> Watch<T> {
             None
         });
     }
-
-    fn set_muted(&self, directions: Ready, muted: bool) {
-        let mut all_muted = self.inner.muted.get();
-        all_muted.set(directions, muted);
-        self.inner.muted.set(all_muted);
-        self.inner.sync_interest();
-    }
-
-    /// Returns whether the direction has a handler.
-    fn call(&self, direction: Ready, ready: Ready) -> bool {
-        let inner = &*self.inner;
-        let Some(handler) = inner.slot(direction).borrow().clone() else { return false };
-        let served = if inner.shares_handler.get() { Ready::all() } else { direction };
-        if handler.is_running() {
-            // A nested turn would spin on this readiness until the handler returned.
-            self.set_muted(served, true);
-            return true;
-        }
-        let el = &inner.registration.el;
-        let _unmute = scopeguard::guard((), |()| {
-            if inner.muted.get().intersects(served) {
-                self.set_muted(served, false);
-            }
-        });
-        handler.call(el, Work::Handler, |handler| handler(el, self, ready));
-        true
-    }
 }
 
 impl<T> Inner<T> {
@@ -349,29 +283,6 @@ impl<T> Inner<T> {
             self.registration.set_active(false);
             self.keep_alive.take();
         }
-    }
-}
-
-impl<T: 'static> Source for Inner<T> {
-    fn registration(&self) -> &Registration {
-        &self.registration
-    }
-
-    fn dispatch(self: Rc<Self>, events: Events) {
-        let (watch, ready) = (Watch { inner: self }, Ready::from_events(events));
-        let (first, second) = match watch.barrier() {
-            false => (Ready::READABLE, Ready::WRITABLE),
-            true => (Ready::WRITABLE, Ready::READABLE),
-        };
-        let called = ready.contains(first) && watch.call(first, ready);
-        if ready.contains(second) && !(called && watch.inner.shares_handler.get()) {
-            watch.call(second, ready);
-        }
-    }
-
-    fn abort(&self) {
-        self.registration.remove();
-        self.clear(Ready::all());
     }
 }
 
