@@ -13,15 +13,14 @@ fn main() -> io::Result<()> {
 
     listener.on_accept(|_, stream, peer| {
         let conn = stream.on_data(|_, conn, data| {
-            // A write that fails closes the connection, and `on_close` says why.
-            let _ = conn.write_all(data);
-            if conn.writer().is_full() {
+            conn.write_all(data)?;
+            if conn.is_full() {
                 conn.pause_reading();
             }
-            data.len()
+            Ok(data.len())
         });
         conn.on_drain(|_, conn| conn.resume_reading());
-        conn.on_close(move |_, cause| {
+        conn.on_close(move |_, _, cause| {
             if !matches!(cause, CloseCause::Peer) {
                 eprintln!("{peer}: {cause}");
             }

@@ -46,11 +46,11 @@ async fn serve(mut stream: TcpStream, shards: &Shards, here: usize) -> io::Resul
     loop {
         let mut key = Vec::new();
         let take_line = |data: &[u8]| {
-            let Some(end) = data.iter().position(|&byte| byte == b'\n') else { return 0 };
+            let Some(end) = data.iter().position(|&byte| byte == b'\n') else { return Ok(0) };
             key = data[..end].trim_ascii().to_vec();
-            end + 1
+            Ok(end + 1)
         };
-        if stream.read_with(take_line).await? == 0 {
+        if stream.consume_with(take_line).await? == 0 {
             return Ok(());
         }
         if !key.is_empty() {

@@ -22,9 +22,9 @@ fn main() -> io::Result<()> {
     listener.on_accept(|_, stream, peer| {
         println!("callback: accepted {peer}");
         stream.on_data(|_, conn, data| {
-            let Some(end) = data.iter().position(|&byte| byte == b'\n') else { return 0 };
-            let _ = conn.write_all(b"pong\n");
-            end + 1
+            let Some(end) = data.iter().position(|&byte| byte == b'\n') else { return Ok(0) };
+            conn.write_all(b"pong\n")?;
+            Ok(end + 1)
         });
     })?;
 

@@ -13,10 +13,7 @@
 //!
 //! // An echo server made of callbacks...
 //! listener.on_accept(|_, stream, _| {
-//!     stream.on_data(|_, conn, data| {
-//!         let _ = conn.write_all(data); // an error closes the connection
-//!         data.len()
-//!     });
+//!     stream.on_data(|_, conn, data| conn.write_all(data).map(|()| data.len()));
 //! })?;
 //!
 //! // ...and its client, a task.
@@ -46,8 +43,8 @@
 //! | running | [`Handle::run`] | [`Handle::block_on`], [`spawn`] |
 //! | any descriptor | [`Handle::watch`], [`Handle::watch_raw`] | [`io::Async`] |
 //! | accepting | [`net::TcpListener::on_accept`] | [`net::TcpListener::accept`] |
-//! | reading | [`net::TcpStream::on_data`] | `AsyncRead`, [`net::TcpStream::read_with`] |
-//! | writing | [`net::Connection::write_all`], [`net::Writer`] | `AsyncWrite`, [`net::Writer`] |
+//! | reading | [`net::TcpStream::on_data`] | `AsyncRead`, [`net::TcpStream::consume_with`] |
+//! | writing | [`net::Writer`] | `AsyncWrite`, [`net::Writer`] |
 //! | time | [`Handle::add_timer`], [`Handle::cron`] | [`time::sleep`], [`time::timeout`], [`time::interval`] |
 //! | other threads | [`Remote`] | [`task::spawn_blocking`] |
 //!

@@ -47,9 +47,7 @@ mod steady {
     use super::*;
 
     const SERVERS: [fn(TcpStream); 3] = [
-        |stream| {
-            drop(stream.on_data(|_, conn, data| conn.write_all(data).map_or(0, |()| data.len())))
-        },
+        |stream| drop(stream.on_data(|_, conn, data| conn.write_all(data).map(|()| data.len()))),
         |mut stream| {
             spawn(async move {
                 let mut request = [0; 64];
@@ -62,7 +60,7 @@ mod steady {
             spawn(async move {
                 let writer = stream.writer();
                 while let Ok(1..) =
-                    stream.read_with(|data| writer.write_all(data).map_or(0, |()| data.len())).await
+                    stream.consume_with(|data| writer.write_all(data).map(|()| data.len())).await
                 {
                 }
             });
@@ -99,7 +97,7 @@ mod steady {
 fn an_idle_connection_holds_no_buffer() {
     each_loop(|el| {
         let (stream, peer) = local_stream();
-        stream.on_data(|_, conn, data| conn.write_all(data).map_or(0, |()| data.len()));
+        stream.on_data(|_, conn, data| conn.write_all(data).map(|()| data.len()));
         let echo = |length| {
             for chunk in vec![0; length].chunks(4096) {
                 while (&peer).write(chunk).is_err() {

@@ -28,8 +28,7 @@ fn at_the_descriptor_limit_a_listener_pauses_and_resumes_by_itself() {
             each_builder(move |builder| {
                 let ((el, reports), accepted) = (with_reports(builder), Log::new());
                 let (established, mut peer) = local_stream();
-                established
-                    .on_data(|_, conn, data| conn.write_all(data).map_or(0, |()| data.len()));
+                established.on_data(|_, conn, data| conn.write_all(data).map(|()| data.len()));
                 let listener = TcpListener::bind("127.0.0.1:0").unwrap();
                 let connect = with!(accepted => move |_| accepted.push(()));
                 let address = listener.local_addr().unwrap();
@@ -84,7 +83,7 @@ fn a_dropped_loop_leaves_no_descriptor_behind() {
             let before = open_descriptors();
             let el = builder.build().unwrap();
             let ((stream, peer), handle) = (local_stream(), el.handle());
-            let conn = stream.on_data(with!(handle => move |_, _, _| (_ = &handle, 0).1));
+            let conn = stream.on_data(with!(handle => move |_, _, _| (_ = &handle, Ok(0)).1));
             let watch = el.watch(peer).unwrap();
             watch.on_readable(with!(watch => move |_, _, _| _ = &watch)).unwrap();
             let (listener, (lingering, peer)) =

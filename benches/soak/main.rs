@@ -191,19 +191,19 @@ fn serve_clients(el: &Handle, address: &str, connections: usize) {
 async fn echo_in_a_task(stream: TcpStream) -> std::io::Result<()> {
     let (mut read, mut write) = stream.into_split();
     let writer = write.writer();
-    while read.read_with(|data| writer.write_all(data).map_or(0, |()| data.len())).await? > 0 {
-        write.writable().await?;
+    while read.consume_with(|data| writer.write_all(data).map(|()| data.len())).await? > 0 {
+        write.drained().await?;
     }
     write.close().await
 }
 
 fn echo_in_callbacks(stream: TcpStream) {
     let conn = stream.on_data(|_, conn, data| {
-        let _ = conn.write_all(data);
-        if conn.writer().is_full() {
+        conn.write_all(data)?;
+        if conn.is_full() {
             conn.pause_reading();
         }
-        data.len()
+        Ok(data.len())
     });
     conn.on_drain(|_, conn| conn.resume_reading());
 }

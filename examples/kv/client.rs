@@ -47,7 +47,7 @@ fn serve(shared: &Shared, id: ClientId, stream: TcpStream) {
         let client = &mut server.borrow_mut().clients[id];
         client.last_active = el.cached_now();
         client.is_mid_request = !rest.trim_ascii_start().is_empty();
-        input.len() - rest.len()
+        Ok(input.len() - rest.len())
     });
     conn.on_drain(|_, conn| conn.resume_reading());
 
@@ -61,7 +61,7 @@ fn serve(shared: &Shared, id: ClientId, stream: TcpStream) {
     });
 
     let server = Rc::clone(shared);
-    conn.on_close(move |_, cause| {
+    conn.on_close(move |_, _, cause| {
         if matches!(cause, CloseCause::OutputLimit) {
             eprintln!("kv: dropped client {id}: {cause}");
         }
@@ -100,7 +100,7 @@ fn answer_one(
         }
         Next::Close => conn.close(),
         Next::Continue if written.is_err() => {}
-        Next::Continue if server.clients[id].writer.is_full() => conn.pause_reading(),
+        Next::Continue if conn.is_full() => conn.pause_reading(),
         Next::Continue => return ControlFlow::Continue(()),
     }
     ControlFlow::Break(())

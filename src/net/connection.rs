@@ -1,6 +1,7 @@
 //! The callback face of a stream socket.
 
 use std::io;
+use std::ops::Deref;
 use std::rc::Rc;
 
 use super::{CloseCause, Writer};
@@ -10,8 +11,10 @@ use crate::stream::Conn;
 /// A stream socket that calls back, from [`TcpStream::on_data`](super::TcpStream::on_data)
 /// or [`UnixStream::on_data`](super::UnixStream::on_data).
 ///
-/// The loop owns the socket until it closes; this is a cheap reference to it. Its
-/// handlers run with the file handlers, never from inside one of these methods.
+/// The loop owns the socket until it closes; this is a cheap reference to it. It writes
+/// and closes with the methods of [`Writer`].
+///
+/// Its handlers run with the file handlers, never from inside one of these methods.
 /// Once it has closed, or moved to a task, setting a handler does nothing.
 ///
 /// ```
@@ -21,15 +24,15 @@ use crate::stream::Conn;
 /// TcpListener::bind("127.0.0.1:0")?.on_accept(|_, stream, peer| {
 ///     let conn = stream.on_data(|_, conn, data| {
 ///         // Take one whole line, or wait for the rest of it.
-///         let Some(end) = data.iter().position(|&byte| byte == b'\n') else { return 0 };
-///         let _ = conn.write_all(&data[..=end]);
-///         if conn.writer().is_full() {
+///         let Some(end) = data.iter().position(|&byte| byte == b'\n') else { return Ok(0) };
+///         conn.write_all(&data[..=end])?;
+///         if conn.is_full() {
 ///             conn.pause_reading();
 ///         }
-///         end + 1
+///         Ok(end + 1)
 ///     });
 ///     conn.on_drain(|_, conn| conn.resume_reading());
-///     conn.on_close(move |_, cause| println!("{peer}: {cause}"));
+///     conn.on_close(move |_, _, cause| println!("{peer}: {cause}"));
 /// })?;
 /// # std::io::Result::Ok(())
 /// ```
@@ -52,9 +55,14 @@ impl Connection {
     /// [`resume_reading`](Self::resume_reading). The loop reads once per turn, through
     /// a buffer that it shares among all connections.
     ///
-    /// A handler that panics, or claims more than it was given, aborts the connection.
+    /// An error [closes](Writer::close) the connection after the output accepted so far,
+    /// and goes to the [close handler](Self::on_close). A handler that panics, or claims
+    /// more than it was given, aborts the connection.
     #[track_caller]
-    pub fn on_data(&self, mut handler: impl FnMut(&Handle, &Self, &[u8]) -> usize + 'static) {
+    pub fn on_data(
+        &self,
+        mut handler: impl FnMut(&Handle, &Self, &[u8]) -> io::Result<usize> + 'static,
+    ) {
         let this = self.clone();
         let handler = Callback::new(move |el: &Handle, data: &[u8]| handler(el, &this, data));
         self.writer
@@ -72,7 +80,7 @@ impl Connection {
     }
 
     /// Sets what happens when the peer has finished sending. With a handler, the
-    /// connection stays open for writing until it is [closed](Self::close). Without
+    /// connection stays open for writing until it is [closed](Writer::close). Without
     /// one, it closes after the output accepted so far.
     #[track_caller]
     pub fn on_eof(&self, handler: impl FnOnce(&Handle, &Self) + 'static) {
@@ -87,11 +95,11 @@ impl Connection {
     /// Sets what happens when the connection has sent its last byte, or failed. All
     /// its handlers are dropped then. If the loop is dropped first, this is not called.
     #[track_caller]
-    pub fn on_close(&self, handler: impl FnOnce(&Handle, CloseCause) + 'static) {
-        let mut handler = Some(handler);
+    pub fn on_close(&self, handler: impl FnOnce(&Handle, &Self, CloseCause) + 'static) {
+        let (this, mut handler) = (self.clone(), Some(handler));
         let handler = Callback::new(move |el: &Handle, cause| {
             if let Some(handler) = handler.take() {
-                handler(el, cause);
+                handler(el, &this, cause);
             }
         });
         self.writer
@@ -108,25 +116,18 @@ impl Connection {
         self.writer.with(|conn| conn.set_paused(false));
     }
 
-    /// Returns a writer, which also has the limits, the cork and `abort`.
+    /// Returns a writer to keep, which compares equal to the stream's.
     #[must_use]
     pub fn writer(&self) -> Writer {
         self.writer.clone()
     }
+}
 
-    /// Accepts all of `bytes`, or none. See [`Writer::write_all`].
-    ///
-    /// # Errors
-    ///
-    /// If the connection has closed or failed, or this would pass the hard limit.
-    /// The [close handler](Self::on_close) is told of a failure too.
+impl Deref for Connection {
+    type Target = Writer;
+
     #[inline]
-    pub fn write_all(&self, bytes: &[u8]) -> io::Result<()> {
-        self.writer.write_all(bytes)
-    }
-
-    /// Closes after the reply. See [`Writer::close`].
-    pub fn close(&self) {
-        self.writer.close();
+    fn deref(&self) -> &Writer {
+        &self.writer
     }
 }

@@ -31,17 +31,17 @@ pub struct OwnedWriteHalf {
 }
 
 impl OwnedReadHalf {
-    /// See [`TcpStream::read_with`](super::TcpStream::read_with).
+    /// See [`TcpStream::consume_with`](super::TcpStream::consume_with).
     ///
     /// # Errors
     ///
-    /// If the connection fails, or ends with input unconsumed.
-    pub fn read_with(
+    /// If `consume` or the connection fails, or it ends with input unconsumed.
+    pub fn consume_with(
         &mut self,
-        mut consume: impl FnMut(&[u8]) -> usize,
+        mut consume: impl FnMut(&[u8]) -> io::Result<usize>,
     ) -> impl Future<Output = io::Result<usize>> {
         let mut reoffer = true;
-        poll_fn(move |cx| self.conn.poll_read_with(cx, &mut reoffer, &mut consume))
+        poll_fn(move |cx| self.conn.poll_consume_with(cx, &mut reoffer, &mut consume))
     }
 
     /// See [`TcpStream::peer_closed`](super::TcpStream::peer_closed).
@@ -57,12 +57,12 @@ impl OwnedWriteHalf {
         Writer::new(&self.conn)
     }
 
-    /// See [`TcpStream::writable`](super::TcpStream::writable).
+    /// See [`TcpStream::drained`](super::TcpStream::drained).
     ///
     /// # Errors
     ///
     /// If the connection has closed or failed.
-    pub fn writable(&mut self) -> impl Future<Output = io::Result<()>> {
+    pub fn drained(&mut self) -> impl Future<Output = io::Result<()>> {
         poll_fn(|cx| self.conn.el().budgeted(cx, Cost::Buffered, |cx| self.conn.poll_room(cx)))
     }
 }

@@ -48,7 +48,7 @@ macro_rules! stream_api {
                 ///
                 /// # Errors
                 ///
-                /// If the flush fails, or [`read_with`](Self::read_with) or a data handler
+                /// If the flush fails, or [`consume_with`](Self::consume_with) or a data handler
                 /// left input unconsumed. The connection is then closed.
                 pub async fn into_std(self) -> io::Result<$std> {
                     let conn = &self.read.conn;
@@ -69,7 +69,7 @@ macro_rules! stream_api {
                 #[track_caller]
                 pub fn on_data(
                     self,
-                    handler: impl FnMut(&Handle, &Connection, &[u8]) -> usize + 'static,
+                    handler: impl FnMut(&Handle, &Connection, &[u8]) -> io::Result<usize> + 'static,
                 ) -> Connection {
                     let connection = Connection::start(&self.read.conn);
                     connection.on_data(handler);
@@ -97,7 +97,7 @@ macro_rules! stream_api {
                 ///         let (read, mut write) = stream.into_split();
                 ///         el.spawn(async move { copy(read, &mut write).await });
                 ///     }
-                ///     0
+                ///     Ok(0)
                 /// });
                 /// # std::io::Result::Ok(())
                 /// ```
@@ -134,7 +134,8 @@ macro_rules! stream_api {
                 ///
                 /// # Errors
                 ///
-                /// If the connection fails or passes its [input limit](crate::Limits::input).
+                /// If `consume` fails, which leaves the input unconsumed, or the connection
+                /// fails or passes its [input limit](crate::Limits::input).
                 /// If it ends with input unconsumed, the kind is `UnexpectedEof`.
                 ///
                 /// # Panics
@@ -148,18 +149,18 @@ macro_rules! stream_api {
                 /// ```
                 /// async fn echo(mut stream: aeloop::net::TcpStream) -> std::io::Result<()> {
                 ///     let writer = stream.writer();
-                ///     let reply = |data: &[u8]| writer.write_all(data).map_or(0, |()| data.len());
-                ///     while stream.read_with(reply).await? > 0 {
-                ///         stream.writable().await?;
+                ///     let reply = |data: &[u8]| writer.write_all(data).map(|()| data.len());
+                ///     while stream.consume_with(reply).await? > 0 {
+                ///         stream.drained().await?;
                 ///     }
                 ///     Ok(())
                 /// }
                 /// ```
-                pub fn read_with(
+                pub fn consume_with(
                     &mut self,
-                    consume: impl FnMut(&[u8]) -> usize,
+                    consume: impl FnMut(&[u8]) -> io::Result<usize>,
                 ) -> impl Future<Output = io::Result<usize>> {
-                    self.read.read_with(consume)
+                    self.read.consume_with(consume)
                 }
 
                 /// Waits while the buffer [is full](Writer::is_full): back-pressure for a
@@ -172,8 +173,8 @@ macro_rules! stream_api {
                 /// # Cancel safety
                 ///
                 /// It changes nothing, so it is cancel safe.
-                pub fn writable(&mut self) -> impl Future<Output = io::Result<()>> {
-                    self.write.writable()
+                pub fn drained(&mut self) -> impl Future<Output = io::Result<()>> {
+                    self.write.drained()
                 }
 
                 /// Waits, without reading, until the peer has finished sending or the

@@ -33,8 +33,8 @@ pub enum CloseCause {
     OutputLimit,
     /// The unconsumed input passed [its limit](crate::Limits::input).
     InputLimit,
-    /// Anything else: a reset, the [drain timeout](crate::Limits::drain_timeout), or a
-    /// peer that closed with input unconsumed.
+    /// Anything else: a reset, the [drain timeout](crate::Limits::drain_timeout), the
+    /// data handler's error, or a peer that closed with input unconsumed.
     Error(io::Error),
 }
 

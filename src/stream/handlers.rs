@@ -12,7 +12,7 @@ use crate::event_loop::{Callback, Handle};
 use crate::insight::Work;
 use crate::sys::Events;
 
-type DataHandler = Rc<Callback<dyn FnMut(&Handle, &[u8]) -> usize>>;
+type DataHandler = Rc<Callback<dyn FnMut(&Handle, &[u8]) -> io::Result<usize>>>;
 type Notice = Rc<Callback<dyn FnMut(&Handle)>>;
 type CloseHandler = Rc<Callback<dyn FnMut(&Handle, CloseCause)>>;
 
@@ -160,12 +160,24 @@ impl Conn {
         let mut rest = data;
         while !rest.is_empty()
             && let Some(handler) = self.data_handler()
-            && let Some(consumed @ 1..) =
+            && let Some(result) =
                 handler.call(self.el(), Work::Handler, |handler| handler(self.el(), rest))
         {
-            rest = &rest[checked(consumed, rest)..];
+            match result {
+                Ok(0) => break,
+                Ok(consumed) => rest = &rest[checked(consumed, rest)..],
+                Err(error) => self.close_for(error),
+            }
         }
         data.len() - rest.len()
+    }
+
+    /// The close is graceful, so that a reply that explains the error still leaves.
+    #[cold]
+    fn close_for(&self, error: io::Error) {
+        let mut cause = Some(CloseCause::Error(error));
+        self.with_handlers(|handlers| mem::swap(&mut handlers.cause, &mut cause));
+        self.close();
     }
 
     fn deliver_eof(&self) {

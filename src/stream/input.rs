@@ -241,21 +241,26 @@ impl Conn {
         })
     }
 
-    /// `reoffer` starts as true for each call of `read_with`.
+    /// `reoffer` starts as true for each call of `consume_with`.
     #[inline]
-    pub(crate) fn poll_read_with(
+    pub(crate) fn poll_consume_with(
         &self,
         cx: &mut Context<'_>,
         reoffer: &mut bool,
-        mut consume: impl FnMut(&[u8]) -> usize,
+        mut consume: impl FnMut(&[u8]) -> io::Result<usize>,
     ) -> Poll<io::Result<usize>> {
         loop {
+            let mut refusal = None;
+            let consume = |data: &[u8]| consume(data).map_err(|e| refusal = Some(e)).unwrap_or(0);
             let offer = self.el().budgeted(cx, Cost::SystemCall, |cx| {
-                match self.offer(*reoffer, &mut consume)? {
+                match self.offer(*reoffer, consume)? {
                     Offer::NothingNew => self.wait_for::<io::Result<_>>(cx, Events::READ),
                     offer => Poll::Ready(Ok(offer)),
                 }
             });
+            if let Some(error) = refusal {
+                return Poll::Ready(Err(error));
+            }
             match std::task::ready!(offer)? {
                 Offer::Consumed(0) | Offer::NothingNew => *reoffer = false,
                 Offer::Consumed(bytes) => return Poll::Ready(Ok(bytes)),

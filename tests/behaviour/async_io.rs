@@ -77,7 +77,7 @@ fn a_future_that_moves_between_tasks_wakes_the_latest() {
         let mut waits = Box::pin(async move {
             let (ready, read, ()) = futures::join!(
                 io.readable(),
-                stream.read_with(<[u8]>::len),
+                stream.consume_with(|data| Ok(data.len())),
                 aeloop::time::sleep(ms(20))
             );
             ready.and(read)

@@ -94,7 +94,7 @@ fn a_close_waits() {
         (stream.write_all(&bytes).await, stream.close().await).1.unwrap()
     });
     assert_held(10, async |stream, bytes| {
-        let conn = stream.on_data(|_, _, _| 0);
+        let conn = stream.on_data(|_, _, _| Ok(0));
         conn.write_all(&bytes).unwrap();
         conn.close();
     });
@@ -126,7 +126,7 @@ fn a_datagram_waits() {
 fn a_writable_event_sends_the_backlog_but_not_the_new_reply() {
     each_builder(|builder| {
         let (Rig { el, failing, .. }, (stream, mut peer)) = (rig(builder), local_stream());
-        let conn = stream.on_data(|_, conn, _| conn.write_all(b"reply").map_or(0, |()| 1));
+        let conn = stream.on_data(|_, conn, _| conn.write_all(b"reply").map(|()| 1));
         failing.set(false);
         conn.write_all(&pattern(MIB)).unwrap();
         el.run_until_idle().unwrap();

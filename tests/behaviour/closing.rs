@@ -19,7 +19,7 @@ fn every_ending_delivers_a_large_backlog() {
         |el, mut stream| el.block_on(stream.close()).unwrap(),
         |el, stream| (stream.into_split().0, el.run().unwrap()).1,
         |el, stream| drop(el.block_on(stream.into_std()).unwrap()),
-        |el, stream| (stream.on_data(|_, _, _| 0), assert_eq!(el.shutdown(LATE).unwrap(), 0)).1,
+        |el, stream| (stream.on_data(|_, _, _| Ok(0)), assert_eq!(el.shutdown(LATE).unwrap(), 0)).1,
         |el, stream| {
             (
                 el.spawn(async { (std::future::pending::<()>().await, drop(stream)) }),

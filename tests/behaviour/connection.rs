@@ -1,6 +1,6 @@
 //! Connections that call back, and moves between the two faces.
 
-use std::io::{Read, Write};
+use std::io::{self, Read, Write};
 use std::net::Shutdown;
 
 use aeloop::net::{Connection, TcpStream, UnixStream};
@@ -11,14 +11,16 @@ use crate::common::*;
 
 fn log_close(conn: &Connection) -> Log<String> {
     let log = Log::new();
-    conn.on_close(with!(log => move |_, cause| log.push(format!("{cause:?}"))));
+    conn.on_close(with!(log => move |_, _, cause| log.push(format!("{cause:?}"))));
     log
 }
 
 /// Consumes two bytes at a time, and logs them.
-fn pairs(log: &Log<String>) -> impl FnMut(&Handle, &Connection, &[u8]) -> usize + use<> {
+fn pairs(
+    log: &Log<String>,
+) -> impl FnMut(&Handle, &Connection, &[u8]) -> io::Result<usize> + use<> {
     with!(log => move |_, _, data| {
-        data.get(..2).map_or(0, |pair| (log.push(String::from_utf8_lossy(pair).into()), 2).1)
+        Ok(data.get(..2).map_or(0, |pair| (log.push(String::from_utf8_lossy(pair).into()), 2).1))
     })
 }
 
@@ -43,7 +45,7 @@ fn a_request_and_fin_together_get_the_whole_of_a_huge_reply() {
         let (stream, mut peer) = tcp_stream();
         peer.write_all(b"?").unwrap();
         peer.shutdown(Shutdown::Write).unwrap();
-        let conn = stream.on_data(|_, conn, _| conn.write_all(&pattern(5 * MIB)).map_or(0, |()| 1));
+        let conn = stream.on_data(|_, conn, _| conn.write_all(&pattern(5 * MIB)).map(|()| 1));
         let (closed, reply) = (log_close(&conn), read_in_background(peer));
         el.run().unwrap();
         assert!(reply.join().unwrap() == pattern(5 * MIB));
@@ -55,7 +57,7 @@ fn a_request_and_fin_together_get_the_whole_of_a_huge_reply() {
 fn with_an_eof_handler_the_reply_may_come_later() {
     each_loop(|el| {
         let (stream, peer) = local_stream();
-        let conn = stream.on_data(|_, _, data| data.len());
+        let conn = stream.on_data(|_, _, data| Ok(data.len()));
         conn.on_eof(|el, conn| {
             _ = after(el, ms(20), with!(conn => move |_| (conn.write_all(b"late"), conn.close()).1))
         });
@@ -71,7 +73,7 @@ fn the_close_handler_is_told_the_cause_once_and_never_from_inside_a_call() {
     let endings: [(Ending, &str); 8] = [
         (|conn, _| conn.close(), "Local"),
         (|_, _| {}, "Peer"),
-        (|conn, _| conn.writer().abort(), "Aborted"),
+        (|conn, _| conn.abort(), "Aborted"),
         (|conn, _| drop(conn.write_all(&[0; 11])), "OutputLimit"),
         (|_, mut peer| peer.write_all(&[0; 11]).unwrap(), "InputLimit"),
         (|_, mut peer| peer.write_all(&[0; 3]).unwrap(), "UnexpectedEof"),
@@ -82,7 +84,7 @@ fn the_close_handler_is_told_the_cause_once_and_never_from_inside_a_call() {
         each_builder(move |builder| {
             let el = builder.limits(Limits::new().hard(10).input(10)).build().unwrap();
             let (stream, peer) = tcp_stream();
-            let conn = stream.on_data(|_, _, _| 0);
+            let conn = stream.on_data(|_, _, _| Ok(0));
             let closed = log_close(&conn);
             ending(&conn, peer);
             assert_eq!(closed.len(), 0);
@@ -110,7 +112,7 @@ fn a_stream_that_failed_earlier_still_gets_its_close_handler_called() {
 fn close_after_reply_stops_the_parsing() {
     each_loop(|el| {
         let (stream, mut peer) = local_stream();
-        stream.on_data(|_, conn, _| (conn.write_all(b"bye").unwrap(), conn.close(), 1).2);
+        stream.on_data(|_, conn, _| (conn.write_all(b"bye").unwrap(), conn.close(), Ok(1)).2);
         peer.write_all(b"quit, and more").unwrap();
         el.run_until_idle().unwrap();
         assert_eq!(available(&peer), b"bye");
@@ -147,17 +149,17 @@ fn pausing_when_full_and_resuming_on_drain_bounds_an_echo() {
         let (stream, peer) = tcp_stream();
         let conn = stream.on_data(|_, conn, data| {
             conn.write_all(data).unwrap();
-            if conn.writer().is_full() {
+            if conn.is_full() {
                 conn.pause_reading();
             }
-            data.len()
+            Ok(data.len())
         });
         conn.on_drain(|_, conn| conn.resume_reading());
         let mut sender = peer.try_clone().unwrap();
         std::thread::spawn(move || {
             (sender.write_all(&pattern(4 * MIB)), sender.shutdown(Shutdown::Write))
         });
-        run_until(&el, || conn.writer().is_full());
+        run_until(&el, || conn.is_full());
         let echoed = read_in_background(peer);
         el.run().unwrap();
         assert!(echoed.join().unwrap() == pattern(4 * MIB));
@@ -176,7 +178,7 @@ fn echo_on_alternate_faces(stream: TcpStream) {
             }
         });
         let part = &data[..data.len().min(300)];
-        conn.write_all(part).map_or(0, |()| part.len())
+        conn.write_all(part).map(|()| part.len())
     });
 }
 
@@ -196,11 +198,11 @@ fn a_connection_moves_between_the_faces_without_losing_a_byte() {
 fn a_connection_cannot_be_taken_twice_closed_or_as_another_family() {
     each_loop(|_el| {
         let (stream, _peer) = local_stream();
-        let conn = stream.on_data(|_, _, _| 0);
+        let conn = stream.on_data(|_, _, _| Ok(0));
         assert!(TcpStream::from_connection(&conn).unwrap_err().to_string().contains("TcpStream"));
         let stream = UnixStream::from_connection(&conn).unwrap();
         assert!(UnixStream::from_connection(&conn).unwrap_err().to_string().contains("already"));
-        stream.on_data(|_, _, _| 0).close();
+        stream.on_data(|_, _, _| Ok(0)).close();
         assert!(UnixStream::from_connection(&conn).unwrap_err().to_string().contains("closed"));
     });
 }
@@ -235,5 +237,24 @@ fn a_data_handler_that_panics_aborts_only_its_connection() {
         assert_eq!(panic_text(|| drop(el.run())), "parser");
         el.run().unwrap();
         assert!(closed.take()[0].contains("panicked"));
+    });
+}
+
+#[test]
+fn an_error_of_the_data_handler_closes_after_the_reply() {
+    each_loop(|el| {
+        let (stream, mut peer) = local_stream();
+        let conn = stream.on_data(|_, conn, _| {
+            conn.write_all(b"no")?;
+            Err(io::Error::other("bad request"))
+        });
+        let log = Log::new();
+        conn.on_close(with!(log, conn => move |_, closed, cause| {
+            log.push((*closed == conn, cause.to_string()));
+        }));
+        peer.write_all(b"?").unwrap();
+        el.run_until_idle().unwrap();
+        assert_eq!(available(&peer), b"no");
+        assert_eq!(log.take(), [(true, "bad request".to_owned())]);
     });
 }

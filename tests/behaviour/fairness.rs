@@ -64,7 +64,7 @@ fn timers_connections_and_hooks_are_served_beside_any_hog() {
             el.before_sleep(with!(hooks => move |_| hooks.push(())));
             hog(&el);
             let (server, mut client) = aeloop::net::UnixStream::pair().unwrap();
-            server.on_data(|_, conn, data| conn.write_all(data).map_or(0, |()| data.len()));
+            server.on_data(|_, conn, data| conn.write_all(data).map(|()| data.len()));
             el.spawn(async move {
                 sleep(ms(5)).await;
                 client.write_all(b"ping").await.unwrap();
@@ -111,9 +111,9 @@ fn a_timeout_fires_around_operations_that_never_wait() {
 
         let (mut at_eof, _) = local_stream();
         times_out!(el, at_eof.read(&mut [0]));
-        times_out!(el, at_eof.read_with(|_| 0));
+        times_out!(el, at_eof.consume_with(|_| Ok(0)));
         times_out!(el, at_eof.peer_closed());
-        times_out!(el, at_eof.writable());
+        times_out!(el, at_eof.drained());
         times_out!(el, at_eof.flush());
         at_eof.writer().abort();
         times_out!(el, at_eof.read(&mut [0]));

@@ -1,6 +1,6 @@
 //! Reading from tasks: plainly, through the shared buffer, or not at all.
 
-use std::io::{ErrorKind, Write};
+use std::io::{self, ErrorKind, Write};
 use std::net::Shutdown;
 
 use aeloop::time::timeout;
@@ -9,8 +9,8 @@ use futures::{AsyncReadExt, AsyncWriteExt};
 
 use crate::common::*;
 
-fn line_length(data: &[u8]) -> usize {
-    data.iter().position(|&byte| byte == b'\n').map_or(0, |end| end + 1)
+fn line_length(data: &[u8]) -> io::Result<usize> {
+    Ok(data.iter().position(|&byte| byte == b'\n').map_or(0, |end| end + 1))
 }
 
 #[test]
@@ -29,24 +29,25 @@ fn data_and_fin_together_give_every_byte_and_then_the_end() {
 }
 
 #[test]
-fn read_with_keeps_what_was_not_consumed() {
+fn consume_with_keeps_what_was_not_consumed() {
     each_loop(|el| {
         let (mut stream, mut peer) = local_stream();
-        let mut next_line =
-            || el.block_on(timeout(ms(20), stream.read_with(line_length))).ok().map(Result::unwrap);
+        let mut next_line = || {
+            el.block_on(timeout(ms(20), stream.consume_with(line_length))).ok().map(Result::unwrap)
+        };
         peer.write_all(b"one\nthree\nfi").unwrap();
         assert_eq!([next_line(), next_line(), next_line()], [Some(4), Some(6), None]);
         peer.write_all(b"fteen\nrest").unwrap();
-        assert_eq!(el.block_on(stream.read_with(line_length)).unwrap(), 8);
+        assert_eq!(el.block_on(stream.consume_with(line_length)).unwrap(), 8);
         peer.shutdown(Shutdown::Write).unwrap();
         assert_eq!(
-            el.block_on(stream.read_with(line_length)).unwrap_err().kind(),
+            el.block_on(stream.consume_with(line_length)).unwrap_err().kind(),
             ErrorKind::UnexpectedEof
         );
         let mut rest = String::new();
         el.block_on(stream.read_to_string(&mut rest)).unwrap();
         assert_eq!(rest, "rest");
-        assert_eq!(el.block_on(stream.read_with(line_length)).unwrap(), 0);
+        assert_eq!(el.block_on(stream.consume_with(line_length)).unwrap(), 0);
     });
 }
 
@@ -57,7 +58,7 @@ fn unconsumed_input_has_a_limit() {
         let (mut stream, mut peer) = local_stream();
         peer.write_all(&[0; 1001]).unwrap();
         assert!(
-            el.block_on(stream.read_with(line_length))
+            el.block_on(stream.consume_with(line_length))
                 .unwrap_err()
                 .to_string()
                 .contains("unconsumed input")
@@ -71,7 +72,8 @@ fn claiming_more_than_was_given_panics_and_aborts_the_stream() {
         let (mut stream, mut peer) = local_stream();
         peer.write_all(b"ab").unwrap();
         assert!(
-            panic_text(|| drop(el.block_on(stream.read_with(|_| 3)))).contains("claimed 3 bytes")
+            panic_text(|| drop(el.block_on(stream.consume_with(|_| Ok(3)))))
+                .contains("claimed 3 bytes")
         );
         assert_eq!(
             el.block_on(stream.read(&mut [0])).unwrap_err().kind(),
@@ -140,5 +142,16 @@ fn input_that_came_before_a_failed_write_can_still_be_read() {
             ErrorKind::BrokenPipe
         );
         assert_eq!(reason, "refused");
+    });
+}
+
+#[test]
+fn an_error_of_the_reader_is_returned_and_consumes_nothing() {
+    each_loop(|el| {
+        let (mut stream, mut peer) = local_stream();
+        peer.write_all(b"one\n").unwrap();
+        let refused = el.block_on(stream.consume_with(|_| Err(ErrorKind::InvalidData.into())));
+        assert_eq!(refused.unwrap_err().kind(), ErrorKind::InvalidData);
+        assert_eq!(el.block_on(stream.consume_with(line_length)).unwrap(), 4);
     });
 }

@@ -27,7 +27,7 @@ fn each_kind_of_stall_is_reported_with_the_line_that_registered_it() {
         let first = line!() + 1;
         el.before_sleep(move |_| block());
         watch.on_readable(move |_, _, _| block()).unwrap();
-        stream.on_data(move |_, _, data| (block(), data.len()).1);
+        stream.on_data(move |_, _, data| (block(), Ok(data.len())).1);
         listener.on_accept(move |_, _, _| block()).unwrap();
         el.add_timer(Duration::ZERO, move |_, _| (block(), None).1);
         el.cron(1, move |_, _| block()).unwrap();
@@ -70,7 +70,7 @@ fn the_counters_follow_what_the_loop_holds_and_does() {
         let (mut stream, peer) = local_stream();
         stream.writer().write_all(b"abc").unwrap();
         after(&el, LATE, |_| {});
-        el.spawn(async move { stream.read_with(<[u8]>::len).await });
+        el.spawn(async move { stream.consume_with(|data| Ok(data.len())).await });
         let stats = el.stats();
         assert_eq!((stats.tasks, stats.timers, stats.watches, stats.buffered_bytes), (1, 1, 1, 3));
         el.turn().unwrap();

@@ -134,7 +134,7 @@ fn a_stream_goes_back_to_std_flushed_and_open_or_refuses_to_lose_input() {
 
         let mut stream = TcpStream::from_std(plain).unwrap();
         peer.write_all(b"xyz").unwrap();
-        el.block_on(stream.read_with(|_| 1)).unwrap();
+        el.block_on(stream.consume_with(|_| Ok(1))).unwrap();
         assert!(
             el.block_on(stream.into_std())
                 .unwrap_err()

@@ -24,7 +24,7 @@ fn populate<T: 'static>(el: &Handle, make: impl Fn() -> T) -> usize {
     el.after_sleep(move |_| _ = &d);
     watch.on_readable(with!(watch => move |_, _, _| _ = (&e, &watch))).unwrap();
     listener.on_accept(move |_, _, _| _ = &f).unwrap();
-    stream.on_data(move |_, _, _| (_ = &g, 0).1);
+    stream.on_data(move |_, _, _| (_ = &g, Ok(0)).1);
     el.cron(1, move |_, _| _ = &h).unwrap();
     8
 }

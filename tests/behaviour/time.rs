@@ -232,7 +232,9 @@ fn the_manual_clock_waits_for_sockets_and_blocking_work() {
         el.block_on(timeout(ms(1), work)).unwrap().unwrap();
         let (mut ours, theirs) = aeloop::net::UnixStream::pair().unwrap();
         let exchange = async {
-            futures::join!(ours.read_with(<[u8]>::len), async { theirs.writer().write_all(b"x") })
+            futures::join!(ours.consume_with(|data| Ok(data.len())), async {
+                theirs.writer().write_all(b"x")
+            })
         };
         assert_eq!(el.block_on(timeout(ms(1), exchange)).unwrap().0.unwrap(), 1);
         assert_eq!(el.now(), start);

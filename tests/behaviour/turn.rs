@@ -91,7 +91,9 @@ fn a_hook_that_always_wakes_a_task_does_not_skip_the_poll() {
         let (mut stream, mut peer) = local_stream();
         el.block_on(async {
             sleep(ms(10)).await;
-            futures::join!(stream.read_with(<[u8]>::len), async { fill(&mut peer) }).0.unwrap();
+            futures::join!(stream.consume_with(|data| Ok(data.len())), async { fill(&mut peer) })
+                .0
+                .unwrap();
         });
         assert!(el.stats().events > 0);
     });
@@ -123,7 +125,7 @@ fn run_returns_when_no_work_is_left() {
         el.before_sleep(|_| {});
         let (mut stream, _peer) = local_stream();
         // Leaves read interest armed, with nobody waiting.
-        el.block_on(aeloop::time::timeout(ms(1), stream.read_with(|_| 0))).unwrap_err();
+        el.block_on(aeloop::time::timeout(ms(1), stream.consume_with(|_| Ok(0)))).unwrap_err();
         let task = el.spawn(sleep(ms(5)));
         el.run().unwrap();
         assert!(task.is_finished());

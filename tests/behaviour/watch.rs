@@ -87,7 +87,7 @@ fn a_duplicate_of_a_dropped_descriptor_raises_nothing() {
         watch.remove();
         let io = aeloop::io::Async::new(second).unwrap();
         let mut stream = aeloop::net::UnixStream::from_std(third).unwrap();
-        el.block_on(aeloop::time::timeout(ms(1), stream.read_with(|_| 0))).unwrap_err();
+        el.block_on(aeloop::time::timeout(ms(1), stream.consume_with(|_| Ok(0)))).unwrap_err();
         drop((watch, io, stream));
         pairs.iter().for_each(|pair| (&pair.1).write_all(b"x").unwrap());
         assert_sleeps(&el);

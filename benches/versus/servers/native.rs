@@ -2,6 +2,7 @@
 //! and shared read buffer. Each message still gets a write of its own.
 
 use std::cell::RefCell;
+use std::io;
 use std::rc::Rc;
 
 use aeloop::EventLoop;
@@ -21,19 +22,18 @@ impl Channel {
         self.clone()
     }
 
-    fn publish(&self, data: &[u8]) -> usize {
+    fn publish(&self, data: &[u8]) -> io::Result<usize> {
         for message in data.chunks(MESSAGE) {
             self.0.borrow()[1..]
                 .iter()
                 .for_each(|subscriber| subscriber.write_all(message).unwrap());
         }
-        data.len()
+        Ok(data.len())
     }
 }
 
-fn echo(data: &[u8], write: impl Fn(&[u8]) -> std::io::Result<()>) -> usize {
-    data.chunks(MESSAGE).try_for_each(write).unwrap();
-    data.len()
+fn echo(data: &[u8], write: impl Fn(&[u8]) -> io::Result<()>) -> io::Result<usize> {
+    data.chunks(MESSAGE).try_for_each(write).map(|()| data.len())
 }
 
 pub fn with_tasks(traffic: Traffic, listener: std::net::TcpListener) {
@@ -43,15 +43,16 @@ pub fn with_tasks(traffic: Traffic, listener: std::net::TcpListener) {
             if traffic == Traffic::FanOut {
                 let channel = channel.join(&stream);
                 aeloop::spawn(async move {
-                    while let Ok(1..) = stream.read_with(|data| channel.publish(data)).await {}
+                    while let Ok(1..) = stream.consume_with(|data| channel.publish(data)).await {}
                 });
             } else {
                 aeloop::spawn(async move {
                     let writer = stream.writer();
-                    while let Ok(1..) =
-                        stream.read_with(|data| echo(data, |reply| writer.write_all(reply))).await
+                    while let Ok(1..) = stream
+                        .consume_with(|data| echo(data, |reply| writer.write_all(reply)))
+                        .await
                     {
-                        stream.writable().await.unwrap();
+                        stream.drained().await.unwrap();
                     }
                 });
             }
@@ -67,9 +68,9 @@ pub fn with_callbacks(traffic: Traffic, listener: std::net::TcpListener) {
             stream.on_data(move |_, _, data| channel.publish(data));
         }
         Traffic::Bulk => {
-            let (conn, block) = (stream.on_data(|_, _, data| data.len()), bulk_block());
+            let (conn, block) = (stream.on_data(|_, _, data| Ok(data.len())), bulk_block());
             let fill = move |conn: &Connection| {
-                while !conn.writer().is_full() && conn.write_all(&block).is_ok() {}
+                while !conn.is_full() && conn.write_all(&block).is_ok() {}
             };
             fill(&conn);
             conn.on_drain(move |_, conn| fill(conn));

@@ -118,7 +118,7 @@ impl World {
             _ => match aeloop::net::UnixStream::from_std(self.socket()) {
                 Ok(stream) => {
                     return self
-                        .set_handler(Control::Connection(stream.on_data(|_, _, _| 0)), actor);
+                        .set_handler(Control::Connection(stream.on_data(|_, _, _| Ok(0))), actor);
                 }
                 Err(_) => return,
             },
@@ -131,7 +131,7 @@ impl World {
         match &control {
             Control::Watch(watch) => drop(watch.on_readable(move |_, _, _| actor.run())),
             Control::Connection(conn) => {
-                conn.on_data(move |_, _, data| (actor.run(), data.len()).1)
+                conn.on_data(move |_, _, data| (actor.run(), Ok(data.len())).1)
             }
             _ => unreachable!(),
         }
