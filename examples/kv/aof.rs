@@ -74,7 +74,7 @@ fn load(path: &Path, db: &mut Db) -> Result<(File, u64), Box<dyn Error>> {
 fn replay(log: &[u8], db: &mut Db) -> Result<usize, String> {
     // After a power cut, blocks that were never written can read as zeros.
     let log = &log[..log.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)];
-    let (mut parser, mut offset) = (Parser::default(), 0);
+    let (mut parser, mut offset) = (Parser::for_log(), 0);
     while offset < log.len() {
         let damage = |cause: &str| {
             format!("the command at offset {offset} is damaged ({cause}); the file is unchanged")

@@ -19,6 +19,8 @@ pub struct Request<'a> {
 /// keeps only positions in input that has arrived: a declared length allocates nothing.
 #[derive(Default)]
 pub struct Parser {
+    /// How far past `MAX_REQUEST` a request may go.
+    allowance: usize,
     position: usize,
     count: usize,
     spans: Vec<Range<usize>>,
@@ -27,6 +29,11 @@ pub struct Parser {
 }
 
 impl Parser {
+    /// The log spells some commands out, as `PXAT` for `EX`, which makes them longer.
+    pub fn for_log() -> Self {
+        Self { allowance: 64, ..Self::default() }
+    }
+
     /// Parses the request at the front of `input`. After `None`, call again with the
     /// same input and more.
     pub fn parse<'a, 'input: 'a>(
@@ -59,7 +66,7 @@ impl Parser {
             let Some((size, length)) = header(rest, "bulk")? else { return Ok(None) };
             let size = usize::try_from(size).or(Err("invalid bulk length"))?;
             let start = self.position + length;
-            if start.saturating_add(size) > MAX_REQUEST {
+            if start.saturating_add(size) > MAX_REQUEST + self.allowance {
                 return Err(format!("invalid bulk length: a request may have {MAX_REQUEST} bytes"));
             }
             match input.get(start + size..start + size + 2) {

@@ -79,3 +79,10 @@ fn a_request_of_many_small_pieces_parses_in_linear_time() {
     let parsed = crate::common::with_time_limit("parsing".into(), move || parse(&input, || 7));
     assert!(parsed == (vec![arguments], None));
 }
+
+#[test]
+fn the_log_takes_a_command_that_grew_past_the_limit_on_requests() {
+    let start = format!("*1\r\n${}\r\n", request::MAX_REQUEST);
+    assert!(Parser::default().parse(start.as_bytes()).is_err());
+    assert!(matches!(Parser::for_log().parse(start.as_bytes()), Ok(None)));
+}
