@@ -19,7 +19,7 @@ const MIB: usize = 1 << 20;
 /// let el = EventLoop::builder().limits(limits).build()?;
 /// # std::io::Result::Ok(())
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Limits {
     pub(crate) low: usize,
@@ -86,8 +86,8 @@ impl Limits {
         self
     }
 
-    /// Closes a connection whose reader leaves more than `bytes` of input
-    /// unconsumed. The default is 64 MiB.
+    /// Closes a connection whose reader is shown more than `bytes` of input, and
+    /// consumes none of it. The default is 64 MiB.
     pub const fn input(mut self, bytes: usize) -> Self {
         self.input = bytes;
         self

@@ -44,7 +44,8 @@ impl Remote {
         Self { inbox: Arc::clone(inbox) }
     }
 
-    /// Runs `closure` on the loop, ahead of the tasks of its next turn.
+    /// Runs `closure` on the loop, ahead of the tasks of a turn. Closures that take long
+    /// between them are spread over several turns.
     ///
     /// # Errors
     ///
@@ -95,7 +96,7 @@ impl Remote {
     /// If the loop has been dropped.
     #[track_caller]
     pub fn stop(&self) -> Result<(), LoopClosed> {
-        self.post(Handle::stop)
+        self.post(Handle::owe_stop)
     }
 }
 

@@ -94,14 +94,14 @@ impl Handle {
 }
 
 /// A signal's handler, from [`Handle::on_signal`]. Dropping this leaves it in place.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct SignalWatch {
     watch: Watch<SignalPipe>,
 }
 
 impl SignalWatch {
     /// Drops the handler.
-    pub fn remove(self) {
+    pub fn remove(&self) {
         self.watch.remove();
     }
 }

@@ -4,6 +4,7 @@ use std::cell::{Cell, OnceCell, RefCell};
 use std::fmt;
 use std::io::{self, ErrorKind};
 use std::rc::Rc;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use super::{Core, EventLoop, Handle, current};
@@ -15,6 +16,8 @@ use crate::tables::files::Files;
 use crate::tables::hooks::Hooks;
 use crate::tables::tasks::Tasks;
 use crate::tables::timers::Timers;
+
+static LOOPS_BUILT: AtomicU32 = AtomicU32::new(0);
 
 type ReportFn = dyn Fn(&Report);
 
@@ -104,7 +107,7 @@ impl Builder {
     /// The clock moves only through [`Handle::advance`], or when the loop has
     /// nothing to do but wait for a timer: then it jumps to that deadline. It does
     /// not jump while a [`spawn_blocking`](crate::task::spawn_blocking) job is out,
-    /// but it does not wait for other threads or processes. Read it with
+    /// and waits for other threads or processes only under [`Handle::hold_clock`]. Read it with
     /// [`Handle::now`] or [`time::now`](crate::time::now), not `Instant::now`.
     ///
     /// ```
@@ -123,6 +126,8 @@ impl Builder {
 
     /// Lets the panic of a detached task unwind out of the loop, as a callback's
     /// does. By default it is [reported](Report::TaskPanicked).
+    ///
+    /// If the task has panicked before its `JoinHandle` is dropped, that drop panics.
     pub fn propagate_panics(mut self, on: bool) -> Self {
         self.propagate_panics = on;
         self
@@ -175,6 +180,7 @@ impl Builder {
         }
         let (poller, bell) = Poller::new(self.backend)?;
         let core = Core {
+            serial: LOOPS_BUILT.fetch_add(1, Ordering::Relaxed),
             clock: Clock::new(self.manual_clock),
             config: self,
             counters: Counters::default(),
@@ -194,8 +200,9 @@ impl Builder {
             deferred: RefCell::default(),
             budget: Cell::default(),
             pool: OnceCell::new(),
-            blocking_jobs: Cell::default(),
+            clock_holds: Cell::default(),
             stop: Cell::default(),
+            is_stop_owed: Cell::default(),
             dont_wait: Cell::default(),
             running_since: Cell::default(),
             was_busy: Cell::new(true),

@@ -16,7 +16,7 @@ pub(super) enum Phase {
 /// Identifies a hook, for [`Handle::remove_hook`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct HookId {
-    loop_id: usize,
+    serial: u32,
     phase: Phase,
     id: u64,
 }
@@ -47,7 +47,7 @@ impl Handle {
 
     /// Removes a hook at once. Returns whether this loop had it.
     pub fn remove_hook(&self, hook: HookId) -> bool {
-        if hook.loop_id != self.core.tasks.loop_id {
+        if hook.serial != self.core.serial {
             return false;
         }
         let removed = self.hooks(hook.phase).borrow_mut().remove(hook.id);
@@ -63,7 +63,7 @@ impl Handle {
 
     fn add_hook(&self, phase: Phase, hook: Rc<Callback<HookFn>>) -> HookId {
         let id = self.hooks(phase).borrow_mut().push(hook);
-        let id = HookId { loop_id: self.core.tasks.loop_id, phase, id };
+        let id = HookId { serial: self.core.serial, phase, id };
         if self.core.closed.get() {
             self.remove_hook(id);
         }

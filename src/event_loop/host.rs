@@ -82,6 +82,15 @@ impl Handle {
         Some(Duration::from_nanos(self.next_deadline()?.saturating_sub(self.core.clock.now())))
     }
 
+    /// For turns that are not the host's own. If it is waiting, it is told when they end.
+    pub(super) fn displace_host(&self) -> impl Drop {
+        scopeguard::guard(self.core.host_is_waiting.get(), |was_waiting| {
+            if was_waiting {
+                self.core.tasks.inbox.interrupt();
+            }
+        })
+    }
+
     /// Tells a waiting host of work that its timeout did not allow for.
     #[inline]
     pub(crate) fn alert_host(&self) {

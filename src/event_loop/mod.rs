@@ -88,6 +88,8 @@ impl From<Waker> for Action {
 }
 
 pub(crate) struct Core {
+    /// Tells this loop's ids from those of any other, dropped ones included.
+    pub(crate) serial: u32,
     pub(crate) config: Builder,
     pub(crate) clock: Clock,
     pub(crate) counters: Counters,
@@ -114,9 +116,11 @@ pub(crate) struct Core {
     /// What is left of the running task's budget.
     budget: Cell<Option<u32>>,
     pub(crate) pool: OnceCell<Pool>,
-    pub(crate) blocking_jobs: Cell<usize>,
+    /// While there are any, a manual clock does not jump.
+    pub(crate) clock_holds: Cell<usize>,
 
     stop: Cell<bool>,
+    is_stop_owed: Cell<bool>,
     dont_wait: Cell<bool>,
     running_since: Cell<Option<Instant>>,
     /// Whether the last turn ran anything, so that the hooks are owed a round.

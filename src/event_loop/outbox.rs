@@ -126,10 +126,12 @@ impl Handle {
     }
 
     pub(super) fn flush_output(&self, committed: bool) {
-        self.core.outbox.has_progress.set(false);
-        for source in take_current(&self.core.outbox.pending) {
+        let outbox = &self.core.outbox;
+        outbox.has_progress.set(false);
+        for source in take_current(&outbox.pending) {
             if let Some(source) = source.upgrade() {
-                source.flush(committed);
+                // A report of an earlier source may have nested a round that failed.
+                source.flush(committed && outbox.committed == outbox.rounds);
             }
         }
     }

@@ -15,9 +15,13 @@ use crate::tables::tasks;
 impl Handle {
     /// Takes turns until [`stop`](Self::stop) is called, or no work is left.
     ///
-    /// Work is a handler, a timer, a task, unsent output or a live
-    /// [`Remote`](crate::Remote). A stop requested before this call is forgotten. If
-    /// the last turn left output, the hooks and the flush run once more.
+    /// Work is a handler, a timer, a task, unsent output, a live [`Remote`](crate::Remote)
+    /// or [don't-wait](Self::set_dont_wait). A `stop` before this call is forgotten. If
+    /// the last turn left output on a [`net`](crate::net) stream, the hooks and the
+    /// flush run once more.
+    ///
+    /// A callback that has to serve others calls [`process_events`](Self::process_events):
+    /// a nested `run` would count that callback as work, and wait for it.
     ///
     /// # Errors
     ///
@@ -29,12 +33,13 @@ impl Handle {
     /// loop usable.
     pub fn run(&self) -> io::Result<()> {
         self.check_open()?;
-        let _running = self.start_running();
-        self.core.stop.set(false);
+        let _running = (self.displace_host(), self.start_running());
+        self.core.stop.set(self.core.is_stop_owed.get());
         loop {
             self.take_turn(Flags::FULL_TURN, &mut Driver::Run)?;
             self.check_open()?;
             if self.core.stop.get() {
+                self.core.is_stop_owed.set(false);
                 self.flush_before_leaving();
                 return Ok(());
             }
@@ -50,10 +55,21 @@ impl Handle {
         self.core.stop.set(true);
     }
 
+    /// A stop that the next `run` does not forget.
+    pub(crate) fn owe_stop(&self) {
+        self.core.is_stop_owed.set(true);
+        self.stop();
+    }
+
     /// Takes turns until `future` completes, and returns its output.
     ///
     /// Other tasks and callbacks run meanwhile, and stay on the loop afterwards. If
-    /// the last turn left output, the hooks and the flush run once more.
+    /// the last turn left output, the hooks and the flush run once more. A callback or
+    /// task may call this too. The nested turns pass by whatever is running, so `future`
+    /// must not wait for that.
+    ///
+    /// On a thread with several loops, make sleeps and sockets inside an `async` block:
+    /// the argument is evaluated before this loop is [current](Self::current).
     ///
     /// # Panics
     ///
@@ -80,7 +96,7 @@ impl Handle {
 
     fn run_main(&self, main: MainFuture<'_>) -> io::Result<()> {
         let _slot = scopeguard::guard(main.slot, |slot| self.core.tasks.release(slot));
-        let _running = self.start_running();
+        let _running = (self.displace_host(), self.start_running());
         let mut driver = Driver::BlockOn(main);
         while !matches!(driver, Driver::BlockOn(MainFuture { is_done: true, .. })) {
             self.check_open()?;
@@ -130,7 +146,7 @@ impl Handle {
         self.alert_host();
     }
 
-    fn check_open(&self) -> io::Result<()> {
+    pub(crate) fn check_open(&self) -> io::Result<()> {
         if self.core.closed.get() { Err(closed_error()) } else { Ok(()) }
     }
 

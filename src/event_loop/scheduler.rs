@@ -25,6 +25,8 @@ pub(crate) enum Cost {
 const ROUND_LIMIT: Nanos = 4_000_000;
 /// How long it may run once it has reached tasks woken during the slice.
 const CHAIN_LIMIT: Nanos = 500_000;
+/// How long it runs even if a timer is due, or one that always is would throttle tasks.
+const LEAST_SLICE: Nanos = 20_000;
 /// Polls between looks at the clock. The stride grows while polls are quick.
 const FIRST_STRIDE: usize = 4;
 const MAX_STRIDE: usize = 128;
@@ -70,8 +72,9 @@ impl Slice {
         self.stride = if is_quick { MAX_STRIDE.min(self.stride * 2) } else { 1 };
         (self.next_look, self.last_look) = (self.done + self.stride, now);
         let limit = if self.done < self.round { ROUND_LIMIT } else { CHAIN_LIMIT };
-        now - *self.first_look.get_or_insert(now) < limit
-            && el.next_deadline().is_none_or(|deadline| now < deadline)
+        let elapsed = now - *self.first_look.get_or_insert(now);
+        elapsed < LEAST_SLICE
+            || (elapsed < limit && el.next_deadline().is_none_or(|deadline| now < deadline))
     }
 }
 

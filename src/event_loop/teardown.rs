@@ -107,10 +107,15 @@ impl Handle {
         if outbox.buffered.get() > 0 && !thread::panicking() {
             self.drain(Flags::FILES | Flags::BEFORE_SLEEP, deadline)?;
         }
+        // A signal or another thread can end a wait, so only the time tells of silence.
+        let mut quiet_until = wait_for(quiet_period);
         while self.core.files.borrow().has_interest() || !outbox.is_empty() {
-            let wait = deadline.min(wait_for(quiet_period));
-            if self.take_turn(Flags::FILES, &mut Driver::Linger(wait))? == 0 || is_over(deadline) {
+            let wait = deadline.min(quiet_until);
+            let is_silent = self.take_turn(Flags::FILES, &mut Driver::Linger(wait))? == 0;
+            if is_over(if is_silent { wait } else { deadline }) {
                 break;
+            } else if !is_silent {
+                quiet_until = wait_for(quiet_period);
             }
         }
         Ok(())

@@ -126,17 +126,22 @@ impl Handle {
             Driver::Run if self.core.stop.get() => Wait::No,
             Driver::Drain(_) if !self.is_draining() => Wait::No,
             Driver::Drain(wait) | Driver::Linger(wait) => *wait,
-            _ if self.can_be_woken(flags) => Wait::Forever,
+            Driver::Run | Driver::BlockOn(_) if self.has_work() => Wait::Forever,
+            Driver::Caller if self.can_be_woken(flags) => Wait::Forever,
             _ => Wait::No,
         }
     }
 
     fn can_be_woken(&self, flags: Flags) -> bool {
+        let tasks = &self.core.tasks;
+        let has_source = (flags.contains(Flags::FILES) && self.core.files.borrow().has_interest())
+            || (flags.contains(Flags::TIMERS) && self.next_deadline().is_some());
         if flags.contains(Flags::TASKS) {
-            return self.has_work();
+            return (has_source && self.has_work())
+                || tasks.unfinished() > 0
+                || tasks.inbox.is_expecting();
         }
-        (flags.contains(Flags::FILES) && self.core.files.borrow().has_interest())
-            || (flags.contains(Flags::TIMERS) && self.next_deadline().is_some())
+        has_source
     }
 
     /// Waits, and refreshes the cached time.
@@ -152,7 +157,7 @@ impl Handle {
                 wait = Wait::No;
             } else if !clock.is_manual() {
                 wait = wait.min(Wait::Until(clock.instant_at(deadline)));
-            } else if wait == Wait::Forever && core.blocking_jobs.get() == 0 {
+            } else if wait == Wait::Forever && core.clock_holds.get() == 0 {
                 (wait, jump_to) = (Wait::No, Some(deadline));
             }
         }

@@ -3,7 +3,7 @@
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4, SocketAddrV6};
 
-use crate::task::spawn_blocking;
+use crate::task::{spawn_blocking, spend_budget};
 use sealed::{Sealed, Target};
 
 /// An address or a name, in the forms that [`std::net::ToSocketAddrs`] takes:
@@ -110,6 +110,14 @@ fn resolve_blocking(target: Target) -> io::Result<Vec<SocketAddr>> {
 ///
 /// If the text has no port, or the name does not resolve.
 ///
+/// # Panics
+///
+/// If there is no current loop.
+///
+/// # Cancel safety
+///
+/// A lookup that has begun goes on, and its result is dropped.
+///
 /// ```
 /// # let el = aeloop::EventLoop::new()?;
 /// let mut addresses = el.block_on(aeloop::net::lookup_host("localhost:6379"))?;
@@ -117,6 +125,7 @@ fn resolve_blocking(target: Target) -> io::Result<Vec<SocketAddr>> {
 /// # std::io::Result::Ok(())
 /// ```
 pub async fn lookup_host(host: impl ToSocketAddrs) -> io::Result<impl Iterator<Item = SocketAddr>> {
+    spend_budget().await;
     let addresses = match host.target()? {
         Target::Addresses(addresses) => addresses,
         name => spawn_blocking(|| resolve_blocking(name)).await??,

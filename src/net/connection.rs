@@ -51,9 +51,9 @@ impl Connection {
     ///
     /// The handler sees all unconsumed input, and returns how many bytes it consumed.
     /// It is called again at once while it makes progress. After it returns zero the
-    /// connection keeps the rest, and shows it again with the next input, or on
-    /// [`resume_reading`](Self::resume_reading). The loop reads once per turn, through
-    /// a buffer that it shares among all connections.
+    /// connection keeps the rest, and shows it again with the next input, after a
+    /// pause, or to a new handler. The loop reads once per turn, through a buffer that
+    /// it shares among all connections.
     ///
     /// An error [closes](Writer::close) the connection after the output accepted so far,
     /// and goes to the [close handler](Self::on_close). A handler that panics, or claims
@@ -65,8 +65,7 @@ impl Connection {
     ) {
         let this = self.clone();
         let handler = Callback::new(move |el: &Handle, data: &[u8]| handler(el, &this, data));
-        self.writer
-            .with(|conn| conn.with_handlers(|handlers| handlers.on_data.replace(handler.clone())));
+        self.writer.with(|conn| conn.set_data_handler(handler));
     }
 
     /// Sets what happens when the output, having reached the
@@ -112,6 +111,7 @@ impl Connection {
     }
 
     /// Undoes [`pause_reading`](Self::pause_reading), starting with the unconsumed input.
+    /// On a connection that is not paused it does nothing.
     pub fn resume_reading(&self) {
         self.writer.with(|conn| conn.set_paused(false));
     }

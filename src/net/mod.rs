@@ -17,7 +17,7 @@
 //! into a [`Connection`], which calls back, and [`TcpStream::from_connection`] turns
 //! it back. A [`Writer`] appends to either, from anywhere on the loop.
 //!
-//! Constructors use the [current](crate::Handle::current) loop, and panic if there is none.
+//! Constructors use the [current](crate::Handle::current) loop.
 
 mod accept;
 mod addr;

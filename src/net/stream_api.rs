@@ -34,11 +34,16 @@ macro_rules! stream_api {
                     }
                 }
 
-                /// Makes a connected socket non-blocking, and puts it on the current loop.
+                /// Makes a connected socket non-blocking, and puts it on the current loop. A TCP
+                /// socket gets `TCP_NODELAY`.
                 ///
                 /// # Errors
                 ///
                 /// If the loop is at its [limit](Handle::set_max_watches) or has shut down.
+                ///
+                /// # Panics
+                ///
+                /// If there is no current loop.
                 #[track_caller]
                 pub fn from_std(socket: $std) -> io::Result<Self> {
                     Self::register(&Handle::current(), socket)
@@ -50,6 +55,10 @@ macro_rules! stream_api {
                 ///
                 /// If the flush fails, or [`consume_with`](Self::consume_with) or a data handler
                 /// left input unconsumed. The connection is then closed.
+                ///
+                /// # Cancel safety
+                ///
+                /// Dropping the future drops the stream, which sends its output and closes.
                 pub async fn into_std(self) -> io::Result<$std> {
                     let conn = &self.read.conn;
                     std::future::poll_fn(|cx| conn.poll_flush(cx)).await?;
@@ -208,7 +217,8 @@ macro_rules! stream_api {
             }
 
             /// A write waits only at the high mark. `flush` sends now, and completes when
-            /// the kernel has everything. `close` also shuts down the sending side.
+            /// the kernel has everything. `close` also shuts down the sending side, and
+            /// leaves reading open. Neither has a time limit of its own.
             impl AsyncWrite for $stream {
                 #[inline]
                 fn poll_write(

@@ -52,6 +52,10 @@ impl TcpListener {
     /// # Errors
     ///
     /// If no address can be bound; the error is the last one's.
+    ///
+    /// # Panics
+    ///
+    /// If there is no current loop.
     #[track_caller]
     pub fn bind(address: impl ToSocketAddrs) -> io::Result<Self> {
         let socket = addr::bind_first(&address, |address| {
@@ -68,6 +72,10 @@ impl TcpListener {
     /// # Errors
     ///
     /// If the loop is at its [limit](Handle::set_max_watches) or has shut down.
+    ///
+    /// # Panics
+    ///
+    /// If there is no current loop.
     #[track_caller]
     pub fn from_std(listener: std::net::TcpListener) -> io::Result<Self> {
         Ok(Self { listener: Listener::new(listener)? })
@@ -120,8 +128,10 @@ descriptor_api!(TcpListener, listener);
 
 /// A TCP connection with [batched output](super#output-is-batched), and `TCP_NODELAY` set.
 ///
-/// It implements `AsyncRead` and `AsyncWrite` from `futures-io`. Options without a
-/// method here are open through [`AsFd`](std::os::fd::AsFd), for `socket2::SockRef`.
+/// It implements `AsyncRead` and `AsyncWrite` from `futures-io`. `flush` sends now and
+/// waits for the kernel to take everything, and `close` is a half-close.
+/// Options without a method here are open through
+/// [`AsFd`](std::os::fd::AsFd), for `socket2::SockRef`.
 ///
 /// # Cancel safety
 ///
@@ -138,6 +148,14 @@ impl TcpStream {
     /// # Errors
     ///
     /// If the name does not resolve or no address answers; the error is the last one's.
+    ///
+    /// # Panics
+    ///
+    /// If there is no current loop.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future abandons the attempt, and closes its socket.
     ///
     /// ```
     /// use aeloop::net::{TcpListener, TcpStream};

@@ -87,6 +87,10 @@ impl TcpSocket {
     }
 
     /// Starts listening, on the current loop.
+    ///
+    /// # Panics
+    ///
+    /// If there is no current loop.
     #[track_caller]
     pub fn listen(self, backlog: u32) -> io::Result<TcpListener> {
         self.socket.listen(backlog.try_into().unwrap_or(i32::MAX))?;
@@ -94,7 +98,16 @@ impl TcpSocket {
     }
 
     /// Connects, on the current loop.
+    ///
+    /// # Panics
+    ///
+    /// If there is no current loop.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future abandons the attempt, and closes its socket.
     pub async fn connect(self, address: SocketAddr) -> io::Result<TcpStream> {
+        crate::task::spend_budget().await;
         self.socket.set_nonblocking(true)?;
         match self.socket.connect(&address.into()) {
             Err(error) if !sys::socket::is_connecting(&error) => return Err(error),

@@ -36,12 +36,20 @@ pub struct UdpSocket {
 #[expect(clippy::missing_errors_doc, reason = "stated once, above")]
 impl UdpSocket {
     /// Binds to the first of the addresses that works. A name is resolved on this thread.
+    ///
+    /// # Panics
+    ///
+    /// If there is no current loop.
     #[track_caller]
     pub fn bind(address: impl ToSocketAddrs) -> io::Result<Self> {
         Self::from_std(addr::bind_first(&address, std::net::UdpSocket::bind)?)
     }
 
     /// Makes a socket non-blocking, and puts it on the current loop.
+    ///
+    /// # Panics
+    ///
+    /// If there is no current loop.
     #[track_caller]
     pub fn from_std(socket: std::net::UdpSocket) -> io::Result<Self> {
         Ok(Self { io: Async::new(socket)? })
@@ -73,13 +81,13 @@ impl UdpSocket {
 
     /// Sends one datagram to the connected peer.
     pub async fn send(&self, buf: &[u8]) -> io::Result<usize> {
-        self.pass_barrier().await;
+        self.pass_barrier().await?;
         self.io.write_with(|socket| socket.send(buf)).await
     }
 
     /// Sends one datagram to `target`. [`lookup_host`](super::lookup_host) resolves names.
     pub async fn send_to(&self, buf: &[u8], target: SocketAddr) -> io::Result<usize> {
-        self.pass_barrier().await;
+        self.pass_barrier().await?;
         self.io.write_with(|socket| socket.send_to(buf, target)).await
     }
 
@@ -93,11 +101,9 @@ impl UdpSocket {
         self.io.read_with(|socket| socket.recv_from(buf)).await
     }
 
-    async fn pass_barrier(&self) {
+    async fn pass_barrier(&self) -> io::Result<()> {
         let el = &self.io.registration().el;
-        if el.core.config.output_barrier && !el.core.closed.get() {
-            task::committed_on(el).await;
-        }
+        if el.core.config.output_barrier { task::committed_on(el).await } else { Ok(()) }
     }
 }
 

@@ -49,6 +49,10 @@ impl UnixListener {
     /// # Errors
     ///
     /// If the file exists or cannot be made.
+    ///
+    /// # Panics
+    ///
+    /// If there is no current loop.
     #[track_caller]
     pub fn bind(path: impl AsRef<Path>) -> io::Result<Self> {
         Self::from_std(net::UnixListener::bind(path)?)
@@ -59,6 +63,10 @@ impl UnixListener {
     /// # Errors
     ///
     /// If the loop is at its limit or has shut down.
+    ///
+    /// # Panics
+    ///
+    /// If there is no current loop.
     #[track_caller]
     pub fn from_std(listener: net::UnixListener) -> io::Result<Self> {
         Ok(Self { listener: Listener::new(listener)? })
@@ -116,7 +124,16 @@ impl UnixStream {
     /// # Errors
     ///
     /// If nothing listens there.
+    ///
+    /// # Panics
+    ///
+    /// If there is no current loop.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future abandons the attempt, and closes its socket.
     pub async fn connect(path: impl AsRef<Path>) -> io::Result<Self> {
+        crate::task::spend_budget().await;
         let address = SockAddr::unix(path)?;
         let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
         socket.set_nonblocking(true)?;
@@ -134,6 +151,10 @@ impl UnixStream {
     /// # Errors
     ///
     /// If the process or the loop is out of descriptors.
+    ///
+    /// # Panics
+    ///
+    /// If there is no current loop.
     #[track_caller]
     pub fn pair() -> io::Result<(Self, Self)> {
         let (first, second) = net::UnixStream::pair()?;

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::io::{self, ErrorKind, IoSlice};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::rc::{Rc, Weak};
 
 use crate::limits::Limits;
@@ -68,16 +69,70 @@ impl Writer {
         self.conn()?.write_all(slices)
     }
 
+    /// Makes `write!` work on a shared reference. Each piece is a write of its own.
+    ///
+    /// # Errors
+    ///
+    /// As for [`write_all`](Self::write_all).
+    pub fn write_fmt(&self, text: fmt::Arguments<'_>) -> io::Result<()> {
+        io::Write::write_fmt(&mut self.clone(), text)
+    }
+
+    /// Half-closes: refuses further writes, and shuts down the sending side after what
+    /// was accepted. Reading goes on. `AsyncWriteExt::close` does this, and waits for it.
+    pub fn shutdown_write(&self) {
+        self.with(Conn::finish);
+    }
+
     /// Closes after the reply: refuses further writes, sends what was accepted, shuts
     /// down, and discards input until the peer closes or falls silent. A task that
-    /// reads the connection sees its end.
+    /// reads the connection sees its end. To go on reading, use
+    /// [`shutdown_write`](Self::shutdown_write).
     pub fn close(&self) {
         self.with(Conn::close);
     }
 
     /// Closes at once. Buffered output is dropped and [reported](crate::Report::Unsent).
+    /// The peer gets what the kernel had taken, and then what looks like a clean end.
     pub fn abort(&self) {
         self.with(|conn| conn.fail(Fault::Aborted));
+    }
+
+    /// Like [`abort`](Self::abort), but a TCP peer gets a reset, and the kernel drops
+    /// what it has not delivered. If a task has the stream, that happens when it drops it.
+    pub fn reset(&self) {
+        self.with(Conn::reset);
+    }
+
+    /// Waits, without reading or writing, until the connection has ended: it has
+    /// failed, both sides have finished sending, or this side has [closed](Self::close)
+    /// it and sent the last byte. A half-close alone is not the end.
+    ///
+    /// The wait begins with this call. Of a connection that is gone by then, nothing
+    /// is known, and the result is `Ok`.
+    ///
+    /// # Errors
+    ///
+    /// If the connection fails, as it does on a reset.
+    ///
+    /// # Cancel safety
+    ///
+    /// It consumes nothing, so it is cancel safe.
+    ///
+    /// ```
+    /// # let el = aeloop::EventLoop::new()?;
+    /// let (ours, _theirs) = aeloop::net::UnixStream::pair()?;
+    /// let closed = ours.writer().closed();
+    /// ours.writer().abort();
+    /// assert!(el.block_on(closed).is_err());
+    /// # std::io::Result::Ok(())
+    /// ```
+    pub fn closed(&self) -> impl Future<Output = io::Result<()>> + use<> {
+        let end = self.with(Conn::watch_end);
+        async move {
+            let Some(end) = end else { return Ok(()) };
+            end.await.map_or(Ok(()), |fault| Err(fault.error()))
+        }
     }
 
     /// Returns whether writes are refused.
@@ -108,7 +163,13 @@ impl Writer {
         self.with(Conn::is_full).unwrap_or(false)
     }
 
-    /// Replaces this connection's limits.
+    /// Returns this connection's limits, or the defaults once it is gone.
+    pub fn limits(&self) -> Limits {
+        self.with(Conn::limits).unwrap_or_default()
+    }
+
+    /// Replaces all of this connection's limits. To change one, start from
+    /// [`limits`](Self::limits).
     pub fn set_limits(&self, limits: Limits) {
         self.with(|conn| conn.set_limits(limits));
     }
@@ -127,9 +188,26 @@ impl Writer {
     pub fn set_corked(&self, corked: bool) {
         self.with(|conn| conn.set_corked(corked));
     }
+
+    /// Lends the socket, for its addresses and options. Reading or writing it bypasses
+    /// the buffers.
+    ///
+    /// # Errors
+    ///
+    /// If `f` fails, or the connection is gone.
+    ///
+    /// ```
+    /// # let el = aeloop::EventLoop::new()?;
+    /// let (ours, _theirs) = aeloop::net::UnixStream::pair()?;
+    /// ours.writer().with_fd(|fd| socket2::SockRef::from(&fd).set_send_buffer_size(8192))?;
+    /// # std::io::Result::Ok(())
+    /// ```
+    pub fn with_fd<R>(&self, f: impl FnOnce(BorrowedFd<'_>) -> io::Result<R>) -> io::Result<R> {
+        f(self.conn()?.socket.as_fd())
+    }
 }
 
-/// For `write!` and serializers. `flush` does nothing, because the loop flushes.
+/// For serializers. `flush` does nothing, because the loop flushes.
 impl io::Write for Writer {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         Self::write_all(self, bytes).map(|()| bytes.len())
@@ -157,6 +235,7 @@ impl std::hash::Hash for Writer {
 impl fmt::Debug for Writer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Writer")
+            .field("fd", &self.with(|conn| conn.socket.as_fd().as_raw_fd()))
             .field("buffered", &self.buffered())
             .field("closed", &self.is_closed())
             .finish()

@@ -27,7 +27,7 @@ pub enum CloseCause {
     Local,
     /// The peer closed it, and the kernel took all the output.
     Peer,
-    /// This side [aborted](crate::net::Writer::abort) it.
+    /// This side [aborted](crate::net::Writer::abort) or [reset](crate::net::Writer::reset) it.
     Aborted,
     /// The output passed the [hard](crate::Limits::hard) or [soft](crate::Limits::soft) limit.
     OutputLimit,
@@ -56,6 +56,7 @@ impl fmt::Display for CloseCause {
 pub(crate) enum Fault {
     Os(Errno),
     Aborted,
+    Reset,
     OutputLimit,
     InputLimit,
     DrainTimeout,
@@ -69,11 +70,13 @@ impl Fault {
     }
 
     #[cold]
-    fn error(self) -> io::Error {
+    pub(crate) fn error(self) -> io::Error {
         let (kind, message) = match self {
             Self::Os(errno) => return errno.into(),
             Self::LoopClosed => return closed_error(),
-            Self::Aborted => (ErrorKind::ConnectionAborted, "the connection was aborted"),
+            Self::Aborted | Self::Reset => {
+                (ErrorKind::ConnectionAborted, "the connection was aborted")
+            }
             Self::OutputLimit => {
                 (ErrorKind::QuotaExceeded, "the connection passed its output limit")
             }
@@ -90,9 +93,14 @@ impl Fault {
         io::Error::new(kind, message)
     }
 
+    /// Whether this side gave the connection up, and wants no more of its input.
+    pub(super) fn ends_input(self) -> bool {
+        !matches!(self, Self::Os(_) | Self::DrainTimeout | Self::LoopClosed)
+    }
+
     pub(super) fn cause(self) -> CloseCause {
         match self {
-            Self::Aborted => CloseCause::Aborted,
+            Self::Aborted | Self::Reset => CloseCause::Aborted,
             Self::OutputLimit => CloseCause::OutputLimit,
             Self::InputLimit => CloseCause::InputLimit,
             other => CloseCause::Error(other.error()),
@@ -161,8 +169,10 @@ impl Conn {
         if self.fault.get().is_some() {
             return;
         }
-        if let Err(error) = SockRef::from(&self.socket).shutdown(Shutdown::Write) {
-            return self.fail(Fault::from_io(&error));
+        let socket = SockRef::from(&self.socket);
+        if let Err(error) = socket.shutdown(Shutdown::Write) {
+            // After a reset this says only "not connected".
+            return self.fail(Fault::from_io(&socket.take_error().ok().flatten().unwrap_or(error)));
         }
         self.phase.set(Phase::Finished);
         if self.closing.get() {
@@ -170,7 +180,15 @@ impl Conn {
             self.input.readable.set(true);
             self.settle();
         }
+        self.announce_end();
         wake(&self.writer);
+    }
+
+    /// The reset leaves when the descriptor closes. A FIN before it would look like a clean end.
+    pub(crate) fn reset(&self) {
+        // This fails only on a connection that the peer has reset already.
+        let _ = SockRef::from(&self.socket).set_linger(Some(Duration::ZERO));
+        self.fail(Fault::Reset);
     }
 
     /// Ends the connection now, and reports the output that this loses.
@@ -181,13 +199,12 @@ impl Conn {
         }
         self.fault.set(Some(fault));
         let bytes = self.discard_output();
-        if matches!(
-            fault,
-            Fault::Aborted | Fault::OutputLimit | Fault::InputLimit | Fault::ReaderPanicked
-        ) {
+        if fault.ends_input() {
             self.input.forget_leftover();
             // A task may hold on to the socket for a while yet.
-            let _ = SockRef::from(&self.socket).shutdown(Shutdown::Both);
+            if !matches!(fault, Fault::Reset) {
+                let _ = SockRef::from(&self.socket).shutdown(Shutdown::Both);
+            }
         }
         self.settle();
         wake(&self.reader);
@@ -199,6 +216,7 @@ impl Conn {
 
     /// Takes a closing or failed connection as far towards its end as it can go.
     pub(super) fn settle(&self) {
+        self.announce_end();
         if self.is_over() {
             if self.has_handlers() {
                 // `run_handlers` calls back once it has told them.
@@ -215,6 +233,7 @@ impl Conn {
     pub(crate) fn hand_over(&self) {
         self.closing.set(true);
         self.phase.set(Phase::Finished);
+        self.announce_end();
         self.release();
     }
 

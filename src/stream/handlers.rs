@@ -4,8 +4,6 @@ use std::io::{self, ErrorKind};
 use std::mem;
 use std::rc::Rc;
 
-use socket2::SockRef;
-
 use super::input::{Offer, checked};
 use super::{CloseCause, Conn, Fault};
 use crate::event_loop::{Callback, Handle};
@@ -18,7 +16,7 @@ type CloseHandler = Rc<Callback<dyn FnMut(&Handle, CloseCause)>>;
 
 #[derive(Default)]
 pub(crate) struct Handlers {
-    pub(crate) on_data: Option<DataHandler>,
+    on_data: Option<DataHandler>,
     pub(crate) on_drain: Option<Notice>,
     pub(crate) on_eof: Option<Notice>,
     pub(crate) on_close: Option<CloseHandler>,
@@ -50,7 +48,17 @@ impl Conn {
         self.handlers.replace(Some(Box::default()));
         self.keep_alive.set(self.me.upgrade());
         self.registration.set_active(true);
-        if self.is_over() || self.closing.get() { self.settle() } else { self.set_paused(false) }
+        if self.is_over() || self.closing.get() {
+            self.settle();
+        }
+    }
+
+    pub(crate) fn set_data_handler(&self, handler: DataHandler) {
+        if let Some(_replaced) =
+            self.with_handlers(|handlers| handlers.on_data.replace(handler.clone()))
+        {
+            self.read_again();
+        }
     }
 
     /// Moves the connection from callbacks to tasks, and returns the old handlers.
@@ -73,15 +81,19 @@ impl Conn {
     }
 
     pub(crate) fn set_paused(&self, paused: bool) {
-        let reoffer = !paused && (self.unconsumed() > 0 || self.input.lent.get());
-        if self
-            .with_handlers(|handlers| (handlers.paused, handlers.reoffer) = (paused, reoffer))
-            .is_some()
+        if self.with_handlers(|handlers| mem::replace(&mut handlers.paused, paused))
+            == Some(!paused)
         {
-            self.sync_read_interest();
-            if reoffer {
-                self.el().inject(self.me.clone());
-            }
+            if paused { self.sync_read_interest() } else { self.read_again() }
+        }
+    }
+
+    /// Goes on reading, starting with the unconsumed input.
+    fn read_again(&self) {
+        self.sync_read_interest();
+        if self.unconsumed() > 0 || self.input.lent.get() {
+            self.with_handlers(|handlers| handlers.reoffer = true);
+            self.el().inject(self.me.clone());
         }
     }
 
@@ -99,42 +111,50 @@ impl Conn {
         self.with_handlers(|handlers| handlers.on_data.clone().filter(|_| !handlers.paused))?
     }
 
+    /// Whether the handlers want no input. `None` if there are none.
+    #[inline]
+    fn is_idle(&self) -> Option<bool> {
+        self.with_handlers(|handlers| handlers.paused || handlers.eof_handled)
+    }
+
     #[inline]
     fn sync_read_interest(&self) {
-        let Some(is_idle) = self.with_handlers(|handlers| handlers.paused || handlers.eof_handled)
-        else {
-            return;
-        };
-        if !self.closing.get() {
-            // A paused connection still has to notice a reset.
-            self.set_input_interest(match is_idle {
-                false => Events::READ,
-                true if self.input.peer_closed.get() => Events::empty(),
-                true => Events::PEER_CLOSED,
-            });
+        if let Some(is_idle) = self.is_idle().filter(|_| !self.closing.get()) {
+            self.set_input_interest(if is_idle { Events::empty() } else { Events::READ });
         }
     }
 
     pub(super) fn run_handlers(&self) {
         if self.input.lent.get() {
-            // A turn nested in the data handler would spin on the unread input.
-            return self.set_input_interest(Events::empty());
+            // A turn nested in the data handler would spin on input that is not discarded.
+            if !self.closing.get() {
+                self.set_input_interest(Events::empty());
+            }
+            return;
         }
         if self.data_handler().is_some() {
             self.deliver_input();
-        } else if self.input.peer_closed.get()
-            && let Ok(Some(error)) = SockRef::from(&self.socket).take_error()
-        {
-            self.fail(Fault::from_io(&error));
+        }
+        if self.hung_up.get() && self.is_idle() == Some(true) && !self.closing.get() {
+            self.fail_if_reset();
         }
         self.sync_read_interest();
+        if self.is_over() { self.deliver_close() } else { self.deliver_drain() }
+    }
 
-        if self.is_over() {
-            self.deliver_close();
-        } else if let Some(Some(on_drain)) = self.with_handlers(|handlers| {
-            mem::take(&mut handlers.drained).then(|| handlers.on_drain.clone())?
-        }) {
-            self.notify(&on_drain);
+    #[inline]
+    fn deliver_drain(&self) {
+        let due = |handlers: &mut Handlers| {
+            handlers
+                .drained
+                .then(|| handlers.on_drain.clone().filter(|handler| !handler.is_running()))?
+        };
+        let Some(on_drain) = self.with_handlers(due).flatten() else { return };
+        self.with_handlers(|handlers| handlers.drained = false);
+        self.notify(&on_drain);
+        // A turn nested in the handler may have drained the buffer again.
+        if self.with_handlers(|handlers| handlers.drained) == Some(true) {
+            self.el().inject(self.me.clone());
         }
     }
 
@@ -164,12 +184,24 @@ impl Conn {
                 handler.call(self.el(), Work::Handler, |handler| handler(self.el(), rest))
         {
             match result {
-                Ok(0) => break,
+                Ok(0) => {
+                    self.note_refusal(&handler, rest.len());
+                    break;
+                }
                 Ok(consumed) => rest = &rest[checked(consumed, rest)..],
                 Err(error) => self.close_for(error),
             }
         }
         data.len() - rest.len()
+    }
+
+    /// `handler` needs more than the `length` bytes that it was shown, unless it has
+    /// paused or handed over.
+    fn note_refusal(&self, handler: &DataHandler, length: usize) {
+        if self.data_handler().is_some_and(|current| Rc::ptr_eq(&current, handler)) {
+            self.with_handlers(|handlers| handlers.reoffer = false);
+            self.check_input_limit(length);
+        }
     }
 
     /// The close is graceful, so that a reply that explains the error still leaves.

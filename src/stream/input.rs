@@ -93,6 +93,13 @@ impl Conn {
         length
     }
 
+    /// Only input that the reader has `refused` counts. The rest may be whole requests.
+    pub(super) fn check_input_limit(&self, refused: usize) {
+        if refused > self.limits.borrow().input {
+            self.fail(Fault::InputLimit);
+        }
+    }
+
     pub(super) fn unconsumed_at_eof(&self) -> Option<io::Error> {
         let bytes = Some(self.unconsumed()).filter(|&bytes| bytes > 0)?;
         let message =
@@ -136,6 +143,7 @@ impl Conn {
             Ok(Some(0)) => {
                 self.input.eof.set(true);
                 self.input.peer_closed.set(true);
+                self.announce_end();
             }
             Ok(_) => {}
             Err(errno) => self.fail(Fault::Os(errno)),
@@ -200,11 +208,7 @@ impl Conn {
         self.input.lent.set(false);
 
         let left = data.len() - consumed;
-        if left > 0 && !self.closing.get() {
-            if left > self.limits.borrow().input {
-                self.fail(Fault::InputLimit);
-                return consumed;
-            }
+        if left > 0 && !self.closing.get() && !self.fault.get().is_some_and(Fault::ends_input) {
             match &mut leftover {
                 Some(leftover) => leftover.start += consumed,
                 None => {
@@ -262,7 +266,10 @@ impl Conn {
                 return Poll::Ready(Err(error));
             }
             match std::task::ready!(offer)? {
-                Offer::Consumed(0) | Offer::NothingNew => *reoffer = false,
+                Offer::Consumed(0) | Offer::NothingNew => {
+                    *reoffer = false;
+                    self.check_input_limit(self.unconsumed());
+                }
                 Offer::Consumed(bytes) => return Poll::Ready(Ok(bytes)),
                 Offer::Eof => return Poll::Ready(self.unconsumed_at_eof().map_or(Ok(0), Err)),
             }
@@ -278,7 +285,7 @@ impl Conn {
 
     #[inline]
     fn wait_for<T>(&self, cx: &Context<'_>, event: Events) -> Poll<T> {
-        self.input.wants_data.set(event == Events::READ);
+        self.input.wants_data.set(self.input.wants_data.get() || event == Events::READ);
         self.reader.set(Some(cx.waker().clone()));
         self.set_input_interest(self.input.interest.get() | event);
         Poll::Pending

@@ -11,6 +11,10 @@ impl Conn {
         self.output.borrow().full
     }
 
+    pub(crate) fn limits(&self) -> Limits {
+        **self.limits.borrow()
+    }
+
     pub(crate) fn set_limits(&self, limits: Limits) {
         self.limits.replace(Rc::new(limits));
         self.cancel(&self.soft_timer);

@@ -2,6 +2,7 @@
 //! types on top.
 
 mod close;
+mod end;
 mod handlers;
 mod input;
 mod marks;
@@ -71,6 +72,8 @@ pub(crate) struct Conn {
     /// Input is discarded, and the connection ends after its last byte.
     closing: Cell<bool>,
     fault: Cell<Option<Fault>>,
+    hung_up: Cell<bool>,
+    end_waiters: RefCell<Option<Box<end::Waiters>>>,
     soft_timer: Cell<Option<Box<TimerId>>>,
     drain_timer: Cell<Option<Box<TimerId>>>,
 }
@@ -98,6 +101,8 @@ impl Conn {
             phase: Cell::new(Phase::Open),
             closing: Cell::default(),
             fault: Cell::default(),
+            hung_up: Cell::default(),
+            end_waiters: RefCell::default(),
             soft_timer: Cell::default(),
             drain_timer: Cell::default(),
         })
@@ -130,6 +135,7 @@ impl Conn {
         if self.fault.get().is_none() {
             interest = self.input.interest.get();
             interest.set(Events::WRITE, self.output.borrow().blocked);
+            interest.set(Events::HANG_UP, self.awaits_hang_up());
         }
         if let Err(error) = self.registration.set_interest(interest) {
             self.fail(Fault::from_io(&error));
@@ -153,9 +159,16 @@ impl Source for Conn {
         if events.contains(Events::WRITE) && self.output.borrow().blocked {
             self.send_buffered();
         }
+        let is_hang_up = events.contains(Events::HANG_UP) && !self.hung_up.replace(true);
+        if is_hang_up {
+            self.sync_interest();
+        }
         self.note_input_events(events);
         if self.has_handlers() {
             self.run_handlers();
+        }
+        if is_hang_up {
+            self.announce_end();
         }
     }
 

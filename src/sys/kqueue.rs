@@ -56,7 +56,9 @@ fn read_mode(events: Events) -> Option<EventFlags> {
         return Some(EventFlags::ADD);
     }
     // EV_EOF comes only on the read filter; EV_CLEAR keeps unread input from repeating.
-    events.contains(Events::PEER_CLOSED).then_some(EventFlags::ADD | EventFlags::CLEAR)
+    events
+        .intersects(Events::PEER_CLOSED | Events::HANG_UP)
+        .then_some(EventFlags::ADD | EventFlags::CLEAR)
 }
 
 fn write_mode(events: Events) -> Option<EventFlags> {

@@ -20,12 +20,15 @@ pub(crate) use poller::{Poller, Wait};
 bitflags::bitflags! {
     /// What a descriptor is watched for, or was reported with.
     ///
-    /// An error or a hang-up is reported as all three.
+    /// An error or a hang-up is reported as all four.
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
     pub(crate) struct Events: u8 {
         const READ = 1;
         const WRITE = 2;
         /// The peer will send no more. Unlike `READ`, unread input does not raise it.
         const PEER_CLOSED = 4;
+        /// An error, or the end of both directions. Unlike the others, a half-close does
+        /// not raise it.
+        const HANG_UP = 8;
     }
 }

@@ -127,7 +127,7 @@ impl Poller {
         new: Events,
     ) -> io::Result<()> {
         let (registry, source) = (self.poll.registry(), &mut SourceFd(&fd));
-        let reads = new.intersects(Events::READ | Events::PEER_CLOSED);
+        let reads = new.intersects(Events::READ | Events::PEER_CLOSED | Events::HANG_UP);
         let interest = match (reads, new.contains(Events::WRITE)) {
             (true, true) => Interest::READABLE | Interest::WRITABLE,
             (true, false) => Interest::READABLE,

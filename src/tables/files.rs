@@ -153,9 +153,15 @@ impl<S: Clone> Files<S> {
         self.poller.wait(wait, self.interested)?;
         for (slot, mut events) in self.poller.reported() {
             let Some(entry) = self.entries.get(slot) else { continue };
-            // Waiting for the peer to close can bring word of input as well.
+            // Waiting for an end can bring word of input as well. Dropping that also
+            // keeps it from being armed again.
             if !events.is_all() {
-                events &= entry.interest | Events::PEER_CLOSED;
+                let mut wanted = entry.interest;
+                wanted.set(
+                    Events::PEER_CLOSED,
+                    wanted.intersects(Events::READ | Events::PEER_CLOSED),
+                );
+                events &= wanted;
             }
             if !events.is_empty() {
                 batch.push((entry.source.clone(), events));

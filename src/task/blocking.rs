@@ -52,12 +52,9 @@ impl Handle {
         let pool = core.pool.get_or_init(|| Pool::new(core.config.max_blocking_threads));
         let submitted = if core.closed.get() { Ok(()) } else { pool.submit(job) };
 
-        core.blocking_jobs.set(core.blocking_jobs.get() + 1);
-        let outstanding = scopeguard::guard(self.clone(), |el| {
-            el.core.blocking_jobs.set(el.core.blocking_jobs.get() - 1);
-        });
+        let hold = self.hold_clock();
         self.spawn(async move {
-            let _outstanding = outstanding;
+            let _hold = hold;
             submitted.unwrap_or_else(|error| {
                 panic!("could not start a thread for `spawn_blocking`: {error}")
             });

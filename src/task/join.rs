@@ -7,6 +7,8 @@ use std::sync::{Mutex, PoisonError};
 use std::task::{Context, Poll, ready};
 use std::{error, fmt, io};
 
+use futures_core::FusedFuture;
+
 use crate::event_loop::Handle;
 use crate::insight::panic_message;
 use crate::tables::tasks::{self, Outcome, Payload};
@@ -74,6 +76,12 @@ impl<T: 'static> Future for JoinHandle<T> {
             Outcome::Panicked(payload) => Err(JoinError { panic: Some(Mutex::new(payload)) }),
             Outcome::Cancelled => Err(JoinError { panic: None }),
         })
+    }
+}
+
+impl<T: 'static> FusedFuture for JoinHandle<T> {
+    fn is_terminated(&self) -> bool {
+        self.slot == JOINED
     }
 }
 

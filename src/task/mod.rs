@@ -7,13 +7,14 @@ mod blocking;
 mod join;
 
 use std::future::poll_fn;
+use std::io;
 use std::panic::Location;
 use std::task::{Poll, Waker};
 
 pub use blocking::spawn_blocking;
 pub use join::{JoinError, JoinHandle};
 
-use crate::event_loop::Handle;
+use crate::event_loop::{Cost, Handle};
 use crate::tables::tasks::Origin;
 
 /// A larger future is boxed first, so that moving it cannot overflow the stack.
@@ -92,7 +93,11 @@ pub async fn yield_now() {
 ///
 /// # Panics
 ///
-/// If there is no current loop when it is polled.
+/// If there is no current loop when it is first polled, or that loop is dropped first.
+///
+/// # Cancel safety
+///
+/// It changes nothing, so it is cancel safe.
 ///
 /// ```
 /// use std::{cell::Cell, rc::Rc};
@@ -109,18 +114,20 @@ pub async fn yield_now() {
 /// # std::io::Result::Ok(())
 /// ```
 pub async fn committed() {
-    committed_on(&Handle::current()).await;
+    let committed = committed_on(&Handle::current()).await;
+    assert!(committed.is_ok(), "`committed` was polled after its event loop had been dropped");
 }
 
-pub(crate) async fn committed_on(el: &Handle) {
+pub(crate) async fn committed_on(el: &Handle) -> io::Result<()> {
     let outbox = &el.core.outbox;
     let round = outbox.rounds.get();
     let mut listed: Option<(Waker, u64)> = None;
     poll_fn(|cx| {
         let committed = outbox.committed.get();
         if committed > round {
-            return Poll::Ready(());
+            return Poll::Ready(Ok(()));
         }
+        el.check_open()?;
         // Each commit empties the list.
         if !listed
             .as_ref()
@@ -131,5 +138,11 @@ pub(crate) async fn committed_on(el: &Handle) {
         }
         Poll::Pending
     })
-    .await;
+    .await
+}
+
+/// For an operation that can fail without ever waiting, so that retrying it yields.
+pub(crate) async fn spend_budget() {
+    let el = Handle::current();
+    poll_fn(|cx| el.budgeted(cx, Cost::SystemCall, |_| Poll::Ready(()))).await;
 }

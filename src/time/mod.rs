@@ -6,14 +6,16 @@
 
 mod cron;
 mod interval;
+mod manual;
 mod sleep;
 mod timeout;
 mod timer;
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 pub use cron::Cron;
 pub use interval::{Interval, interval};
+pub use manual::ClockGuard;
 pub(crate) use sleep::sleep_on;
 pub use sleep::{Sleep, sleep, sleep_until};
 pub use timeout::{Elapsed, Timeout, timeout, timeout_at};
@@ -45,30 +47,5 @@ impl Handle {
     #[must_use]
     pub fn cached_now(&self) -> Instant {
         self.core.clock.instant_at(self.core.cached_time.get())
-    }
-
-    /// Moves a [manual clock](crate::Builder::manual_clock) forward. The timers that
-    /// come due run in the next turn.
-    ///
-    /// # Panics
-    ///
-    /// If the loop runs on real time.
-    ///
-    /// ```
-    /// use std::time::Duration;
-    ///
-    /// let el = aeloop::EventLoop::builder().manual_clock(true).build()?;
-    /// let task = el.spawn(aeloop::time::sleep(Duration::from_secs(60)));
-    /// el.advance(Duration::from_secs(60));
-    /// el.run_until_idle()?;
-    /// assert!(task.is_finished());
-    /// # std::io::Result::Ok(())
-    /// ```
-    #[track_caller]
-    pub fn advance(&self, duration: Duration) {
-        let clock = &self.core.clock;
-        assert!(clock.is_manual(), "`advance` needs `Builder::manual_clock(true)`");
-        clock.advance_to(clock.after(duration));
-        self.alert_host();
     }
 }

@@ -5,6 +5,8 @@ use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 use std::{fmt, mem};
 
+use futures_core::FusedFuture;
+
 use crate::event_loop::{Action, Handle};
 use crate::tables::clock::Nanos;
 use crate::tables::timers::Key;
@@ -29,7 +31,7 @@ pub fn sleep(duration: Duration) -> Sleep {
 
 #[inline]
 pub(crate) fn sleep_on(el: Handle, duration: Duration) -> Sleep {
-    Sleep { deadline: el.core.clock.after(duration), el, timer: None }
+    Sleep { deadline: el.core.clock.after(duration), el, timer: None, has_ended: false }
 }
 
 /// Waits until `deadline`.
@@ -40,7 +42,7 @@ pub(crate) fn sleep_on(el: Handle, duration: Duration) -> Sleep {
 #[track_caller]
 pub fn sleep_until(deadline: Instant) -> Sleep {
     let el = Handle::current();
-    Sleep { deadline: el.core.clock.nanos_at(deadline), el, timer: None }
+    Sleep { deadline: el.core.clock.nanos_at(deadline), el, timer: None, has_ended: false }
 }
 
 /// The future of [`sleep`] and [`sleep_until`]. It is `Unpin`.
@@ -57,6 +59,7 @@ pub struct Sleep {
     pub(super) el: Handle,
     pub(super) deadline: Nanos,
     timer: Option<Key>,
+    has_ended: bool,
 }
 
 impl Sleep {
@@ -72,7 +75,7 @@ impl Sleep {
     }
 
     pub(super) fn reset_to(&mut self, deadline: Nanos) {
-        self.deadline = deadline;
+        (self.deadline, self.has_ended) = (deadline, false);
         self.timer = self.timer.filter(|&key| self.el.move_timer(key, deadline));
     }
 }
@@ -92,12 +95,19 @@ impl Future for Sleep {
                 return Poll::Pending;
             }
             if self.deadline <= core.clock.latest() {
+                self.has_ended = true;
                 return Poll::Ready(());
             }
         }
         assert!(!core.closed.get(), "a sleep was polled after its event loop had been dropped");
         self.timer = Some(self.el.arm_timer(self.deadline, cx.waker().clone()));
         Poll::Pending
+    }
+}
+
+impl FusedFuture for Sleep {
+    fn is_terminated(&self) -> bool {
+        self.has_ended
     }
 }
 

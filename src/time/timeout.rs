@@ -5,6 +5,8 @@ use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 use std::{error, fmt, io};
 
+use futures_core::FusedFuture;
+
 use super::{Sleep, sleep, sleep_until};
 
 /// Gives `future` until `duration` from this call to complete.
@@ -29,7 +31,7 @@ use super::{Sleep, sleep, sleep_until};
 /// ```
 #[track_caller]
 pub fn timeout<F: IntoFuture>(duration: Duration, future: F) -> Timeout<F::IntoFuture> {
-    Timeout { future: future.into_future(), sleep: sleep(duration) }
+    Timeout { future: future.into_future(), sleep: sleep(duration), has_output: false }
 }
 
 /// Gives `future` until `deadline` to complete. See [`timeout`].
@@ -39,7 +41,7 @@ pub fn timeout<F: IntoFuture>(duration: Duration, future: F) -> Timeout<F::IntoF
 /// If there is no [current](crate::Handle::current) loop.
 #[track_caller]
 pub fn timeout_at<F: IntoFuture>(deadline: Instant, future: F) -> Timeout<F::IntoFuture> {
-    Timeout { future: future.into_future(), sleep: sleep_until(deadline) }
+    Timeout { future: future.into_future(), sleep: sleep_until(deadline), has_output: false }
 }
 
 pin_project_lite::pin_project! {
@@ -50,6 +52,7 @@ pin_project_lite::pin_project! {
         #[pin]
         future: F,
         sleep: Sleep,
+        has_output: bool,
     }
 }
 
@@ -59,10 +62,17 @@ impl<F: Future> Future for Timeout<F> {
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
         if let Poll::Ready(output) = this.future.poll(cx) {
+            *this.has_output = true;
             return Poll::Ready(Ok(output));
         }
         // A sleep needs no budget, so a future that spends it all still times out.
         Pin::new(this.sleep).poll(cx).map(|()| Err(Elapsed(())))
+    }
+}
+
+impl<F: Future> FusedFuture for Timeout<F> {
+    fn is_terminated(&self) -> bool {
+        self.has_output || self.sleep.is_terminated()
     }
 }
 

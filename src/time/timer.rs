@@ -9,11 +9,12 @@ use crate::tables::timers::Key;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct TimerId {
     key: Key,
-    loop_id: u32,
+    serial: u32,
 }
 
 impl TimerId {
-    /// Returns the timer's number. A loop numbers its timers and sleeps from zero.
+    /// Returns the timer's number. A loop's numbers start at zero and grow, with gaps
+    /// where sleeps and sockets have used timers.
     #[must_use]
     pub fn as_u64(self) -> u64 {
         self.key.id
@@ -73,6 +74,6 @@ impl Handle {
     }
 
     fn timer_id(&self, key: Key) -> TimerId {
-        TimerId { key, loop_id: self.core.tasks.loop_id as u32 }
+        TimerId { key, serial: self.core.serial }
     }
 }

@@ -45,6 +45,7 @@ type Handler<T> = Rc<Callback<dyn FnMut(&Handle, &Watch<T>, Ready)>>;
 /// assert_eq!(el.stats().events, 4);
 /// # std::io::Result::Ok(())
 /// ```
+#[must_use = "a watch without a handler ends when it is dropped"]
 pub struct Watch<T> {
     inner: Rc<Inner<T>>,
 }
@@ -65,7 +66,8 @@ struct Inner<T> {
 
 impl Handle {
     /// Puts a descriptor on the loop, with no handler yet. The watch owns `io`, and
-    /// leaves its blocking mode as it is: make it non-blocking first.
+    /// leaves its blocking mode as it is: make it non-blocking first. Watch std's
+    /// sockets: those of [`net`](crate::net) are on the loop already.
     ///
     /// # Errors
     ///
@@ -187,6 +189,7 @@ impl<T: 'static> Watch<T> {
     }
 
     /// Drops the handlers and takes the descriptor off the loop, at once and for good.
+    /// An owned descriptor stays open until the last clone is dropped.
     pub fn remove(&self) {
         self.inner.abort();
     }
@@ -209,14 +212,15 @@ impl<T: 'static> Watch<T> {
         self.inner.barrier.get()
     }
 
-    /// Returns what is being watched.
+    /// Returns what is being watched. It is never lent mutably, so to read a type such as
+    /// `ChildStdout`, watch it as `File::from(OwnedFd::from(stdout))`.
     #[must_use]
     pub fn get_ref(&self) -> &T {
         &self.inner.io
     }
 
     /// [Removes](Self::remove) the watch, and returns `T` if this is the last clone
-    /// and none of its handlers is running.
+    /// and none of its handlers is running. Otherwise `T` is dropped with the last clone.
     #[must_use]
     pub fn into_inner(self) -> Option<T> {
         self.remove();

@@ -6,10 +6,10 @@ use std::os::unix::net;
 use std::rc::Rc;
 use std::time::Duration;
 
-use aeloop::net::{UdpSocket, UnixStream};
+use aeloop::net::{UdpSocket, UnixStream, Writer};
 use aeloop::task::committed;
 use aeloop::{Builder, EventLoop, Flags, Limits, spawn};
-use futures::AsyncWriteExt;
+use futures::{AsyncWriteExt, FutureExt};
 
 use crate::common::*;
 
@@ -170,7 +170,7 @@ fn the_drain_timeout_and_the_limits_drop_held_output_rather_than_send_it() {
     for limits in [Limits::new().drain_timeout(ms(1)), Limits::new().soft(1, ms(1))] {
         each_builder(move |builder| {
             let (Rig { el, losses, .. }, (stream, peer)) =
-                (rig(builder.limits(limits.clone())), local_stream());
+                (rig(builder.limits(limits)), local_stream());
             stream.writer().write_all(b"reply").unwrap();
             drop(stream);
             el.run().unwrap();
@@ -250,5 +250,47 @@ fn holding_output_needs_the_barrier_and_a_hook() {
                 .contains("output_barrier")
         );
         assert!(panic_text(|| rig(builder).el.hold_output()).contains("before-sleep hook"));
+    });
+}
+
+#[test]
+fn a_datagram_fails_rather_than_leave_with_the_loop() {
+    each_builder(|builder| {
+        let Rig { el, .. } = rig(builder);
+        let socket = Rc::new(UdpSocket::bind("127.0.0.1:0").unwrap());
+        let address = socket.local_addr().unwrap();
+        let send = with!(socket => move || socket.send_to(b"no", address).now_or_never());
+        let mut waiting = Box::pin(socket.send_to(b"no", address));
+        assert!((&mut waiting).now_or_never().is_none());
+        let in_teardown = on_drop(move || assert!(matches!(send(), Some(Err(_)))));
+        after(&el, LATE, move |_| drop(in_teardown));
+        drop(el);
+        assert!(matches!(waiting.now_or_never(), Some(Err(_))));
+    });
+}
+
+#[test]
+fn a_round_that_fails_inside_a_report_holds_the_rest_of_the_flush() {
+    each_builder(|builder| {
+        let (failing, writers) = (Rc::new(Cell::new(false)), Log::<Writer>::new());
+        let nest = with!(failing, writers => move |_: &_| {
+            for writer in writers.take() {
+                failing.set(true);
+                writer.write_all(b"no").unwrap();
+                aeloop::Handle::current().turn().unwrap();
+            }
+        });
+        let el = builder.output_barrier(true).on_report(nest).build().unwrap();
+        el.before_sleep(move |el| {
+            if failing.get() {
+                el.hold_output()
+            }
+        });
+        let ((broken, _), (stream, peer)) = (local_stream(), local_stream());
+        broken.writer().write_all(b"lost").unwrap();
+        stream.writer().write_all(b"ok").unwrap();
+        writers.push(stream.writer());
+        el.run_until_idle().unwrap();
+        assert!(b"ok".starts_with(&available(&peer)));
     });
 }

@@ -154,3 +154,17 @@ fn a_close_from_a_writer_ends_the_reading_task() {
         assert_eq!((&peer).read(&mut [0]).unwrap(), 0);
     });
 }
+
+#[test]
+fn a_wake_does_not_pass_for_the_silence_that_a_shutdown_waits_for() {
+    each_loop(|el| {
+        let (stream, _peer) = tcp_stream();
+        stream.writer().write_all(b"reply").unwrap();
+        // Dropping the last remote wakes the loop.
+        let held = (stream, el.remote());
+        el.spawn(async move { (std::future::pending::<()>().await, held).1 });
+        let start = std::time::Instant::now();
+        assert_eq!(el.shutdown(LATE).unwrap(), 0);
+        assert!(start.elapsed() >= ms(50));
+    });
+}

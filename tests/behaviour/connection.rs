@@ -258,3 +258,89 @@ fn an_error_of_the_data_handler_closes_after_the_reply() {
         assert_eq!(log.take(), [(true, "bad request".to_owned())]);
     });
 }
+
+#[test]
+fn resuming_from_the_data_handler_neither_spins_nor_stops_the_reading() {
+    each_loop(|el| {
+        let (log, (stream, mut peer)) = (Log::new(), local_stream());
+        let mut handler = pairs(&log);
+        let conn = stream.on_data(move |el, conn, data| {
+            conn.pause_reading();
+            conn.resume_reading();
+            handler(el, conn, data)
+        });
+        el.before_sleep(move |_| conn.resume_reading());
+        for byte in [b"a", b"b"] {
+            peer.write_all(byte).unwrap();
+            assert_sleeps(&el);
+        }
+        assert_eq!(log.take(), ["ab"]);
+    });
+}
+
+#[test]
+fn a_new_data_handler_is_shown_the_unconsumed_input() {
+    each_loop(|el| {
+        let (log, (stream, mut peer)) = (Log::new(), local_stream());
+        stream.on_data(with!(log => move |_, conn, _| (conn.on_data(pairs(&log)), Ok(0)).1));
+        peer.write_all(b"aab").unwrap();
+        assert_sleeps(&el);
+        assert_eq!(log.take(), ["aa"]);
+    });
+}
+
+#[test]
+fn callbacks_can_half_close_and_go_on_reading() {
+    each_loop(|el| {
+        let (log, (stream, mut peer)) = (Log::new(), local_stream());
+        let conn = stream.on_data(pairs(&log));
+        let closed = log_close(&conn);
+        write!(conn, "{}", 42).unwrap();
+        conn.shutdown_write();
+        el.turn().unwrap();
+        assert_eq!((available(&peer), peer.read(&mut [0]).unwrap()), (b"42".to_vec(), 0));
+        peer.write_all(b"ok").unwrap();
+        drop(peer);
+        el.run().unwrap();
+        assert_eq!((log.take(), closed.take()), (vec!["ok".into()], vec!["Peer".into()]));
+    });
+}
+
+#[test]
+fn a_drain_inside_the_drain_handler_is_not_lost() {
+    each_loop(|el| {
+        let (calls, (stream, _peer)) = (Log::new(), local_stream());
+        let conn = stream.on_data(|_, _, _| Ok(0));
+        conn.set_limits(conn.limits().marks(1, 2));
+        conn.on_drain(with!(calls => move |el, conn| {
+            calls.push(());
+            if calls.len() < 5 {
+                conn.write_all(b"full").unwrap();
+                el.turn().unwrap();
+            }
+        }));
+        conn.write_all(b"full").unwrap();
+        el.run_until_idle().unwrap();
+        assert_eq!(calls.len(), 5);
+    });
+}
+
+#[test]
+fn a_close_and_a_nested_turn_go_on_discarding_the_upload() {
+    each_loop(|el| {
+        let (stream, mut peer) = tcp_stream();
+        stream.on_data(|el, conn, _| {
+            conn.write_all(&pattern(2 * MIB))?;
+            conn.close();
+            let events = el.stats().events;
+            run_until(el, || el.stats().events > events + 1);
+            Ok(0)
+        });
+        let reply = std::thread::spawn(move || {
+            peer.write_all(&pattern(4 * MIB)).unwrap();
+            read_in_background(peer).join().unwrap()
+        });
+        el.run().unwrap();
+        assert!(reply.join().unwrap() == pattern(2 * MIB));
+    });
+}

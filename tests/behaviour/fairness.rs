@@ -118,6 +118,8 @@ fn a_timeout_fires_around_operations_that_never_wait() {
         at_eof.writer().abort();
         times_out!(el, at_eof.read(&mut [0]));
         times_out!(el, at_eof.write(b"x"));
+        times_out!(el, aeloop::net::UnixStream::connect("/dev/null/absent"));
+        times_out!(el, aeloop::net::TcpStream::connect("no port"));
 
         let mut pipe = Async::new(std::io::pipe().unwrap().0).unwrap();
         times_out!(el, pipe.read(&mut [0]));
@@ -135,5 +137,16 @@ fn a_due_timer_ends_the_slice_of_slow_tasks() {
         after(&el, ms(1), with!(log => move |el| log.push(el.stats().task_polls)));
         el.run().unwrap();
         assert!(log.take()[0] <= 8);
+    });
+}
+
+#[test]
+fn a_timer_that_is_always_due_does_not_throttle_tasks() {
+    each_loop(|el| {
+        el.add_timer(Duration::ZERO, |_, _| Some(Duration::ZERO));
+        (0..100).for_each(|_| drop(spawn(async {})));
+        // The clock is first read after four polls, and the slice may not end then.
+        el.turn().unwrap();
+        assert!(el.stats().task_polls > 4);
     });
 }

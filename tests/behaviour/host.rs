@@ -75,3 +75,15 @@ fn unread_input_keeps_the_descriptor_readable() {
         }
     });
 }
+
+#[cfg(not(mio_unsupported_force_poll_poll))]
+#[test]
+fn a_waiting_host_is_told_of_turns_that_another_caller_took() {
+    each_loop(|el| {
+        let fd = el.poll_fd().unwrap();
+        el.run_until_idle().unwrap();
+        assert_eq!(el.next_timeout(), None);
+        el.block_on(async { after(&el, LATE, |_| {}) });
+        assert_eq!(aeloop::wait(&fd, Ready::READABLE, Duration::ZERO).unwrap(), Ready::READABLE);
+    });
+}

@@ -155,3 +155,15 @@ fn an_error_of_the_reader_is_returned_and_consumes_nothing() {
         assert_eq!(el.block_on(stream.consume_with(line_length)).unwrap(), 4);
     });
 }
+
+#[test]
+fn whole_requests_do_not_count_against_the_input_limit() {
+    each_builder(|builder| {
+        let el = builder.limits(Limits::new().input(100)).build().unwrap();
+        let (mut stream, mut peer) = local_stream();
+        peer.write_all(&b"PING\n".repeat(200)).unwrap();
+        for _ in 0..200 {
+            assert_eq!(el.block_on(stream.consume_with(line_length)).unwrap(), 5);
+        }
+    });
+}

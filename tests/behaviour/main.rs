@@ -8,6 +8,7 @@ mod async_io;
 mod barrier;
 mod closing;
 mod connection;
+mod end;
 mod fairness;
 mod host;
 mod input;

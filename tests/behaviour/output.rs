@@ -15,7 +15,7 @@ use crate::common::*;
 fn the_writes_of_a_turn_leave_in_order_in_one_send() {
     each_loop(|el| {
         let (mut stream, peer) = local_stream();
-        let mut writer = stream.writer();
+        let writer = stream.writer();
         after(&el, Duration::ZERO, with!(writer => move |_| writer.write_all(b"timer ").unwrap()));
         el.block_on(async {
             stream.write_all(b"task ").await.unwrap();
@@ -250,6 +250,6 @@ fn a_failed_send_is_sticky_and_wakes_the_reader() {
 
 #[test]
 fn limits_that_make_no_sense_are_refused() {
-    assert!(panic_text(|| drop(Limits::new().marks(5, 5))).contains("below the high mark"));
-    assert!(panic_text(|| drop(Limits::new().bytes_per_turn(0))).contains("at least one byte"));
+    assert!(panic_text(|| _ = Limits::new().marks(5, 5)).contains("below the high mark"));
+    assert!(panic_text(|| _ = Limits::new().bytes_per_turn(0)).contains("at least one byte"));
 }

@@ -207,3 +207,17 @@ fn a_thread_bound_value_refuses_another_thread() {
     thread::scope(|scope| assert!(scope.spawn(|| **bound).join().is_err()));
     assert_eq!(*bound.into_inner(), 1);
 }
+
+#[test]
+fn a_remote_stop_outlasts_a_block_on_and_ends_only_one_run() {
+    each_loop(|el| {
+        let (remote, log) = (el.remote(), Log::new());
+        remote.stop().unwrap();
+        el.block_on(async {});
+        el.run().unwrap();
+        after(&el, ms(5), with!(log => move |el| (log.push("timer"), el.stop()).1));
+        el.before_sleep(|el| drop(el.spawn(async {})));
+        el.run().unwrap();
+        assert_eq!(log.take(), ["timer"]);
+    });
+}

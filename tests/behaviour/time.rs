@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use aeloop::time::{self, interval, sleep, sleep_until, timeout, timeout_at};
 use aeloop::{EventLoop, Handle, Limits};
+use futures::channel::oneshot;
 use futures::{FutureExt, StreamExt};
 
 use crate::common::*;
@@ -244,4 +245,42 @@ fn the_manual_clock_waits_for_sockets_and_blocking_work() {
 #[test]
 fn advancing_real_time_is_refused() {
     each_loop(|el| assert!(panic_text(|| el.advance(ms(1))).contains("manual_clock")));
+}
+
+#[test]
+fn a_held_clock_does_not_jump() {
+    each_builder(|builder| {
+        let el = builder.manual_clock(true).build().unwrap();
+        let (start, hold, (sender, answer)) = (el.now(), el.hold_clock(), oneshot::channel());
+        std::thread::spawn(|| (std::thread::sleep(ms(20)), sender.send(())));
+        el.block_on(timeout(ms(1), answer)).unwrap().unwrap();
+        drop(hold);
+        el.block_on(sleep(LATE));
+        assert_eq!(el.now() - start, LATE);
+    });
+}
+
+#[test]
+fn select_takes_each_sleep_timeout_and_task_once() {
+    each_builder(|builder| {
+        let el = builder.manual_clock(true).build().unwrap();
+        let (mut first, mut task) = (sleep(ms(1)), el.spawn(sleep(ms(2))));
+        let (mut met, mut missed) = (timeout(LATE, sleep(ms(3))), timeout(ms(4), pending::<()>()));
+        let mut order = String::new();
+        el.block_on(async {
+            loop {
+                order.push(futures::select! {
+                    () = first => 'a',
+                    _ = task => 'b',
+                    _ = met => 'c',
+                    _ = missed => 'd',
+                    complete => break,
+                });
+                if order == "abcd" {
+                    first.reset(el.now());
+                }
+            }
+        });
+        assert_eq!(order, "abcda");
+    });
 }

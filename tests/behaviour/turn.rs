@@ -280,7 +280,7 @@ fn hooks_may_add_and_remove_hooks() {
 #[test]
 fn ids_of_one_loop_mean_nothing_to_another() {
     each_builder(|builder| {
-        let loops = [builder.clone().build().unwrap(), builder.build().unwrap()];
+        let loops = [(); 2].map(|()| builder.clone().build().unwrap());
         let [(timer, hook), _] =
             loops.each_ref().map(|el| (after(el, LATE, |_| {}), el.before_sleep(|_| {})));
         assert!(
@@ -289,6 +289,11 @@ fn ids_of_one_loop_mean_nothing_to_another() {
                 && !loops[1].remove_hook(hook)
         );
         assert!(panic_text(|| drop(sleep(LATE))).contains("`Handle::enter`"));
+
+        drop(loops);
+        let next = builder.build().unwrap();
+        let _ = (after(&next, LATE, |_| {}), next.before_sleep(|_| {}));
+        assert!(!next.cancel_timer(timer) && !next.remove_hook(hook));
     });
 }
 
@@ -309,5 +314,14 @@ fn the_cached_time_stands_still_within_a_turn() {
         el.run().unwrap();
         let times = log.take();
         assert!(times[0] > start && times[0] == times[1] && times[2] >= times[1] + ms(2));
+    });
+}
+
+#[test]
+fn a_turn_does_not_wait_for_a_timer_that_it_cannot_run() {
+    each_loop(|el| {
+        after(&el, ms(1), |el| assert_eq!(el.process_events(Flags::FULL_TURN).unwrap(), 0));
+        assert_eq!(el.process_events(Flags::FILES | Flags::TASKS).unwrap(), 0);
+        el.run().unwrap();
     });
 }

@@ -138,7 +138,7 @@ fn the_limit_on_watches_can_be_raised_but_not_undercut() {
         watches.pop();
         watches.push(watch().unwrap());
         el.set_max_watches(None).unwrap();
-        watch().unwrap();
+        watches.push(watch().unwrap());
     });
 }
 
