@@ -15,6 +15,7 @@ mod input;
 mod insight;
 mod models;
 mod output;
+mod proxy;
 mod sockets;
 mod tasks;
 mod teardown;
