@@ -253,3 +253,20 @@ fn limits_that_make_no_sense_are_refused() {
     assert!(panic_text(|| _ = Limits::new().marks(5, 5)).contains("below the high mark"));
     assert!(panic_text(|| _ = Limits::new().bytes_per_turn(0)).contains("at least one byte"));
 }
+
+#[test]
+fn a_write_that_joins_others_still_meets_the_soft_limit_and_the_close() {
+    each_builder(|builder| {
+        let (el, losses) = with_losses(builder.limits(Limits::new().soft(4, LATE)));
+        let (stream, peer) = local_stream();
+        let writer = stream.writer();
+        let timers_after = |bytes| (writer.write_all(bytes).unwrap(), el.stats().timers).1;
+        assert_eq!([timers_after(b"ab"), timers_after(b"cd")], [0, 1]);
+        el.turn().unwrap();
+        writer.write_all(b"e").unwrap();
+        writer.shutdown_write();
+        assert_eq!(writer.write_all(b"f").unwrap_err().kind(), ErrorKind::BrokenPipe);
+        el.turn().unwrap();
+        assert_eq!((available(&peer), losses.len()), (b"abcde".to_vec(), 0));
+    });
+}

@@ -170,3 +170,23 @@ fn without_a_loop_the_panic_names_the_cure() {
         assert!(text.contains("`EventLoop::new()`") && text.contains("`block_on`"), "{text}");
     }
 }
+
+#[test]
+fn a_nested_turn_neither_wakes_its_task_nor_loses_its_wake() {
+    each_loop(|el| {
+        let polls = Log::new();
+        spawn(poll_fn(with!(polls => move |cx| {
+            polls.push(());
+            if polls.len() == 1 {
+                cx.waker().wake_by_ref();
+            }
+            if polls.len() < 5 {
+                spawn(async {});
+                Handle::current().turn().unwrap();
+            }
+            Poll::<()>::Pending
+        })));
+        el.run_until_idle().unwrap();
+        assert_eq!(polls.len(), 2);
+    });
+}
