@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::io;
 use std::rc::Rc;
-use std::time::Instant;
+use std::time::Duration;
 
 use super::hooks::Phase;
 use super::scheduler::MainFuture;
@@ -164,11 +164,13 @@ impl Handle {
 
         // A nested turn finds the spare taken, and so has a batch of its own.
         let mut batch = core.spare_batch.take();
-        let asleep_since = (wait != Wait::No).then(Instant::now);
+        let asleep_since = (wait != Wait::No).then(|| clock.real.nanos());
         core.files.borrow_mut().wait(wait, &mut batch)?;
-        let awake_at = Instant::now();
+        let awake_at = clock.real.nanos();
         if let Some(since) = asleep_since {
-            core.counters.idle.set(core.counters.idle.get() + (awake_at - since));
+            core.counters
+                .idle
+                .set(core.counters.idle.get() + Duration::from_nanos(awake_at - since));
         }
         core.counters.events.add(batch.len());
 

@@ -8,12 +8,14 @@
 #[cfg_attr(all(not(mio_unsupported_force_poll_poll), not(target_os = "linux")), path = "kqueue.rs")]
 mod selector;
 
+mod clock;
 pub(crate) mod fd;
 mod poller;
 #[cfg(feature = "signal")]
 pub(crate) mod signal;
 pub(crate) mod socket;
 
+pub(crate) use clock::Stopwatch;
 pub use poller::Backend;
 pub(crate) use poller::{Poller, Wait};
 

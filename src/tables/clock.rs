@@ -3,6 +3,8 @@
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
+use crate::sys::Stopwatch;
+
 pub(crate) type Nanos = u64;
 
 /// Where deadlines saturate: 584 years on.
@@ -14,14 +16,14 @@ pub(crate) fn nanos(duration: Duration) -> Nanos {
 }
 
 pub(crate) struct Clock {
-    origin: Instant,
+    pub(crate) real: Stopwatch,
     manual: bool,
     latest: Cell<Nanos>,
 }
 
 impl Clock {
     pub(crate) fn new(manual: bool) -> Self {
-        Self { origin: Instant::now(), manual, latest: Cell::new(0) }
+        Self { real: Stopwatch::start(), manual, latest: Cell::new(0) }
     }
 
     pub(crate) fn is_manual(&self) -> bool {
@@ -30,14 +32,14 @@ impl Clock {
 
     #[inline]
     pub(crate) fn now(&self) -> Nanos {
-        if self.manual { self.latest.get() } else { self.note(Instant::now()) }
+        if self.manual { self.latest.get() } else { self.note(self.real.nanos()) }
     }
 
     /// Like `now`, for a caller that has just read the real time.
     #[inline]
-    pub(crate) fn note(&self, now: Instant) -> Nanos {
+    pub(crate) fn note(&self, real: Nanos) -> Nanos {
         if !self.manual {
-            self.latest.set(self.nanos_at(now));
+            self.latest.set(real);
         }
         self.latest.get()
     }
@@ -60,10 +62,10 @@ impl Clock {
 
     #[inline]
     pub(crate) fn nanos_at(&self, instant: Instant) -> Nanos {
-        nanos(instant.saturating_duration_since(self.origin))
+        nanos(instant.saturating_duration_since(self.real.origin))
     }
 
     pub(crate) fn instant_at(&self, time: Nanos) -> Instant {
-        self.origin + Duration::from_nanos(time)
+        self.real.origin + Duration::from_nanos(time)
     }
 }

@@ -284,3 +284,13 @@ fn select_takes_each_sleep_timeout_and_task_once() {
         assert_eq!(order, "abcda");
     });
 }
+
+#[test]
+fn the_real_clock_agrees_with_std() {
+    each_loop(|el| {
+        for _ in 0..10_000 {
+            let times = [Instant::now(), el.now(), Instant::now()];
+            assert!(times.is_sorted(), "{times:?}");
+        }
+    });
+}

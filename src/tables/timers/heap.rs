@@ -41,10 +41,13 @@ impl Heap {
     #[inline]
     pub(super) fn remove(&mut self, slot: usize) {
         let hole = self.positions[slot] as usize;
-        let last = self.nodes.pop().expect("an armed timer is in the heap");
-        if hole < self.nodes.len() {
-            let hole = self.sink(hole, &last);
-            self.sift_up(hole, last.deadline, last.key);
+        let last = self.nodes.len() - 1;
+        // Not `pop`: copying a node that was just written in parts stalls the processor.
+        let Node { deadline, key: Key { id, slot } } = self.nodes[last];
+        self.nodes.truncate(last);
+        if hole < last {
+            let hole = self.sink(hole, (deadline, id));
+            self.sift_up(hole, deadline, Key { id, slot });
         }
     }
 
@@ -54,13 +57,13 @@ impl Heap {
         self.positions.shrink_to_fit();
     }
 
-    /// Moves the hole down past every child that is due before `node`.
-    fn sink(&mut self, mut hole: usize, node: &Node) -> usize {
+    /// Moves the hole down past every child that is due before `rank`.
+    fn sink(&mut self, mut hole: usize, rank: (u64, u64)) -> usize {
         loop {
             let first = hole * WAYS + 1;
             let children = first..self.nodes.len().min(first + WAYS);
             match children.min_by_key(|&child| self.nodes[child].rank()) {
-                Some(child) if self.nodes[child].rank() < node.rank() => {
+                Some(child) if self.nodes[child].rank() < rank => {
                     self.place(hole, self.nodes[child]);
                     hole = child;
                 }
