@@ -125,6 +125,7 @@ impl Handle {
         !outbox.held.get()
     }
 
+    #[inline(always)]
     pub(super) fn flush_output(&self, committed: bool) {
         let outbox = &self.core.outbox;
         outbox.has_progress.set(false);

@@ -160,7 +160,11 @@ impl Handle {
         sources.into_iter().filter_map(|source| source.upgrade())
     }
 
+    #[inline]
     pub(super) fn rearm(&self, unmute: bool) {
+        if !self.core.files.borrow().needs_rearm() {
+            return;
+        }
         let refused = self.core.files.borrow_mut().rearm(unmute);
         for (source, error) in refused {
             log::warn!(target: "aeloop", "gave up a descriptor, perhaps closed while watched: {error}");
@@ -170,6 +174,7 @@ impl Handle {
         }
     }
 
+    #[inline(always)]
     pub(super) fn run_file_handlers(&self, batch: &mut Batch) -> usize {
         let count = batch.len() + self.core.injected.borrow().len();
         for (source, events) in batch.drain(..) {

@@ -145,6 +145,7 @@ impl Handle {
     }
 
     /// Waits, and refreshes the cached time.
+    #[inline(always)]
     fn poll(&self, flags: Flags, driver: &Driver<'_>) -> io::Result<Batch> {
         let (core, clock) = (&self.core, &self.core.clock);
         let mut wait = self.longest_wait(flags, driver);

@@ -45,7 +45,7 @@ impl Conn {
         self.soft_timer.set(Some(timer));
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn check_shrinkage(&self) {
         let buffered = self.buffered();
         let Limits { low, soft, .. } = **self.limits.borrow();

@@ -55,7 +55,7 @@ impl Conn {
     }
 
     /// One system call at most, within what is left of this turn's cap.
-    #[inline]
+    #[inline(always)]
     pub(super) fn transmit(
         &self,
         output: &mut Output,
@@ -78,7 +78,9 @@ impl Conn {
         Ok(sent)
     }
 
-    /// The loop's flush step for this connection.
+    /// The loop's flush step for this connection. The path to a system call is inlined,
+    /// because each return after one is mispredicted.
+    #[inline(always)]
     pub(super) fn flush_pending(&self, committed: bool) {
         let mut output = self.output.borrow_mut();
         output.listed = false;
@@ -99,6 +101,7 @@ impl Conn {
         }
     }
 
+    #[inline(always)]
     pub(super) fn send_buffered(&self) {
         let result = self.send_once(&mut self.output.borrow_mut());
         let sent = match result {
@@ -115,6 +118,7 @@ impl Conn {
         }
     }
 
+    #[inline(always)]
     fn send_once(&self, output: &mut Output) -> Result<usize, Errno> {
         let (outbox, sendable) = (&self.el().core.outbox, output.sendable());
         if sendable == 0 {

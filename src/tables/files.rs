@@ -127,6 +127,10 @@ impl<S: Clone> Files<S> {
         self.poller.update(self.entries[slot].fd, slot, old, new)
     }
 
+    pub(crate) fn needs_rearm(&self) -> bool {
+        !self.to_rearm.is_empty() || !self.muted.is_empty()
+    }
+
     /// Restores level triggering for what the last wait reported. Returns the
     /// sources that the kernel refused.
     pub(crate) fn rearm(&mut self, unmute: bool) -> Vec<(S, io::Error)> {
