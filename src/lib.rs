@@ -108,4 +108,7 @@ pub use watch::{Ready, Watch, wait};
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/output.md")]
 #[doc = include_str!("../docs/stalls.md")]
+#[doc = include_str!("../docs/testing.md")]
+#[doc = include_str!("../docs/from-ae.md")]
+#[doc = include_str!("../docs/from-tokio.md")]
 struct Manual;
