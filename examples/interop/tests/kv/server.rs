@@ -3,6 +3,7 @@
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{Shutdown, TcpStream};
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use redis::InfoDict;
@@ -12,10 +13,11 @@ use crate::common::ms;
 pub const PROGRAM: &str = env!("CARGO_BIN_EXE_kv-server");
 const PATIENCE: Duration = Duration::from_secs(60);
 
-/// A running server, which is killed when this is dropped.
+/// A running server, which is killed when this is dropped, or if its test hangs.
 pub struct Kv {
     child: Child,
     pub address: String,
+    _alive: mpsc::Sender<()>,
 }
 
 impl Kv {
@@ -26,7 +28,15 @@ impl Kv {
     /// Returns the server's complaint if it refuses to start.
     pub fn try_start(command: &mut Command) -> Result<Self, String> {
         command.args(["--port", "0"]).stdout(Stdio::piped()).stderr(Stdio::piped());
-        let mut kv = Self { child: command.spawn().unwrap(), address: String::new() };
+        let (child, (_alive, dropped)) = (command.spawn().unwrap(), mpsc::channel());
+        let pid = child.id();
+        // The redis crate fails on EINTR, which a read timeout lets any test's SIGCHLD cause.
+        std::thread::spawn(move || {
+            if dropped.recv_timeout(PATIENCE) == Err(RecvTimeoutError::Timeout) {
+                signal(pid, "KILL");
+            }
+        });
+        let mut kv = Self { child, address: String::new(), _alive };
         match BufReader::new(kv.child.stdout.take().unwrap()).lines().next() {
             Some(line) => kv.address = line.unwrap().strip_prefix("listening on ").unwrap().into(),
             None => {
@@ -40,9 +50,7 @@ impl Kv {
 
     pub fn client(&self) -> redis::Connection {
         let client = redis::Client::open(format!("redis://{}", self.address)).unwrap();
-        let connection = client.get_connection().unwrap();
-        connection.set_read_timeout(Some(PATIENCE)).unwrap();
-        connection
+        client.get_connection().unwrap()
     }
 
     /// Connects a bare socket, and sends `bytes`.
@@ -71,8 +79,7 @@ impl Kv {
     }
 
     pub fn signal(&self, name: &str) {
-        let command = format!("kill -{name} {}", self.child.id());
-        assert!(Command::new("sh").args(["-c", &command]).status().unwrap().success());
+        signal(self.child.id(), name);
     }
 
     /// Waits for the end, and returns the status and standard error.
@@ -92,6 +99,11 @@ impl Drop for Kv {
     fn drop(&mut self) {
         let _ = self.child.kill().and_then(|()| self.child.wait());
     }
+}
+
+fn signal(pid: u32, name: &str) {
+    let command = format!("kill -{name} {pid}");
+    assert!(Command::new("sh").args(["-c", &command]).status().unwrap().success());
 }
 
 #[track_caller]
