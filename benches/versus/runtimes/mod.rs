@@ -32,11 +32,19 @@ pub trait Runtime: 'static {
     }
 }
 
-/// Buffers pass by value, as io_uring needs. That costs the others nothing.
+/// Buffers pass by value, as io_uring needs.
 pub trait Stream: 'static {
     /// Reads into the front of a buffer that began as long as its capacity.
     async fn read(&mut self, buffer: Vec<u8>) -> (io::Result<usize>, Vec<u8>);
     async fn write_all(&mut self, buffer: Vec<u8>) -> (io::Result<()>, Vec<u8>);
+
+    /// Only a runtime that has to own the bytes copies them into `spare`.
+    async fn send<'a>(&'a mut self, bytes: &'a [u8], spare: &'a mut Vec<u8>) -> io::Result<()> {
+        bytes.clone_into(spare);
+        let result;
+        (result, *spare) = self.write_all(std::mem::take(spare)).await;
+        result
+    }
 }
 
 /// Calls a function that is generic over the runtime named `$name`.

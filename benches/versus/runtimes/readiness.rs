@@ -15,6 +15,14 @@ macro_rules! borrowing_stream {
             async fn write_all(&mut self, buffer: Vec<u8>) -> (io::Result<()>, Vec<u8>) {
                 ($($io)::+::AsyncWriteExt::write_all(self, &buffer).await, buffer)
             }
+
+            fn send<'a>(
+                &'a mut self,
+                bytes: &'a [u8],
+                _: &'a mut Vec<u8>,
+            ) -> impl Future<Output = io::Result<()>> {
+                $($io)::+::AsyncWriteExt::write_all(self, bytes)
+            }
         }
     };
 }

@@ -33,26 +33,18 @@ pub fn serve_plainly<R: Runtime>(traffic: Traffic, listener: std::net::TcpListen
     });
 }
 
-async fn send(stream: &mut impl Stream, mut buffer: Vec<u8>, bytes: &[u8]) -> Vec<u8> {
-    buffer.clear();
-    buffer.extend_from_slice(bytes);
-    let (result, buffer) = stream.write_all(buffer).await;
-    result.unwrap();
-    buffer
-}
-
 async fn echo(mut stream: impl Stream) {
-    let (mut input, mut reply) = (vec![0; READ_BUFFER], Vec::new());
+    let (mut input, mut spare) = (vec![0; READ_BUFFER], Vec::new());
     while let (Ok(length @ 1..), filled) = stream.read(input).await {
         for message in filled[..length].chunks(MESSAGE) {
-            reply = send(&mut stream, reply, message).await;
+            stream.send(message, &mut spare).await.unwrap();
         }
         input = filled;
     }
 }
 
 async fn publish(mut stream: impl Stream, subscribers: Subscribers) {
-    send(&mut stream, Vec::new(), GREETING).await;
+    stream.send(GREETING, &mut Vec::new()).await.unwrap();
     let mut input = vec![0; READ_BUFFER];
     while let (Ok(length @ 1..), filled) = stream.read(input).await {
         for message in filled[..length].chunks(MESSAGE) {
@@ -67,9 +59,10 @@ async fn publish(mut stream: impl Stream, subscribers: Subscribers) {
 }
 
 async fn subscribe(mut stream: impl Stream, mut messages: mpsc::UnboundedReceiver<[u8; MESSAGE]>) {
-    let mut buffer = send(&mut stream, Vec::new(), GREETING).await;
+    let mut spare = Vec::new();
+    stream.send(GREETING, &mut spare).await.unwrap();
     while let Some(message) = messages.next().await {
-        buffer = send(&mut stream, buffer, &message).await;
+        stream.send(&message, &mut spare).await.unwrap();
     }
 }
 
