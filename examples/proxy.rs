@@ -11,8 +11,8 @@ use std::time::{Duration, Instant};
 
 use aeloop::net::{OwnedReadHalf, OwnedWriteHalf, TcpListener, TcpStream};
 use aeloop::{EventLoop, time};
-use futures::future::try_join4;
-use futures::{AsyncWriteExt, FutureExt, select_biased};
+use futures::future::try_join;
+use futures::{AsyncWriteExt, FutureExt, TryFutureExt, select_biased};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
@@ -50,12 +50,11 @@ pub async fn relay(client: TcpStream, server: TcpStream, idle: Duration) -> io::
     // One clock for both directions, so that a one-way transfer is not idle.
     let moved = Cell::new(time::now());
 
-    // No pump would see the reset of a side that has half-closed, or that it is not reading.
-    let traffic = try_join4(
-        pump(from_client, &mut to_server, &moved),
-        pump(from_server, &mut to_client, &moved),
-        writers[0].closed(),
-        writers[1].closed(),
+    // After a half-close no read would see a reset, so each pump waits on for its source's end.
+    let [client_closed, server_closed] = writers.each_ref().map(|writer| writer.closed());
+    let traffic = try_join(
+        pump(from_client, &mut to_server, &moved).and_then(|()| client_closed),
+        pump(from_server, &mut to_client, &moved).and_then(|()| server_closed),
     );
     let result = select_biased! {
         result = traffic.fuse() => result.map(drop),
@@ -66,6 +65,9 @@ pub async fn relay(client: TcpStream, server: TcpStream, idle: Duration) -> io::
 }
 
 /// Copies one direction, then passes its end on as a half-close.
+///
+/// It fails only if `from` does. A failure of `to` is left to the other pump, which first
+/// passes on what that side had sent: often the reason why it refused an upload.
 async fn pump(
     mut from: OwnedReadHalf,
     to: &mut OwnedWriteHalf,
@@ -74,12 +76,20 @@ async fn pump(
     let writer = to.writer();
     // Each write is already all that there was to read, so batching would only delay it.
     writer.set_corked(false);
-    while from.consume_with(|data| writer.write_all(data).map(|()| data.len())).await? > 0 {
-        moved.set(time::now());
+    let forward = |data: &[u8]| {
+        let _ = writer.write_all(data);
+        Ok(data.len())
+    };
+    let ended = loop {
+        match from.consume_with(forward).await {
+            Ok(1..) => moved.set(time::now()),
+            ended => break ended.map(drop),
+        }
         // Back-pressure: read no more while the other side is behind.
-        to.drained().await?;
-    }
-    to.close().await
+        let _ = to.drained().await;
+    };
+    let _ = if ended.is_ok() { to.close().await } else { to.flush().await };
+    ended
 }
 
 async fn silence(moved: &Cell<Instant>, idle: Duration) {

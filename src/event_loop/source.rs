@@ -167,7 +167,7 @@ impl Handle {
         }
         let refused = self.core.files.borrow_mut().rearm(unmute);
         for (source, error) in refused {
-            log::warn!(target: "aeloop", "gave up a descriptor, perhaps closed while watched: {error}");
+            log::warn!(target: "aeloop", "gave up a descriptor, perhaps already closed: {error}");
             if let Some(source) = source.upgrade() {
                 source.abort();
             }

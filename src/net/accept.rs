@@ -121,7 +121,8 @@ impl<L: AsFd> AsFd for Listener<L> {
 }
 
 /// A listener that calls back, from [`TcpListener::on_accept`](super::TcpListener::on_accept)
-/// or [`UnixListener::on_accept`](super::UnixListener::on_accept). Dropping this leaves it listening.
+/// or [`UnixListener::on_accept`](super::UnixListener::on_accept). Dropping this leaves it
+/// listening.
 #[derive(Clone)]
 pub struct Acceptor {
     listener: Weak<dyn Source>,

@@ -52,8 +52,8 @@ impl Connection {
     /// The handler sees all unconsumed input, and returns how many bytes it consumed.
     /// It is called again at once while it makes progress. After it returns zero the
     /// connection keeps the rest, and shows it again with the next input, after a
-    /// pause, or to a new handler. The loop reads once per turn, through a buffer that
-    /// it shares among all connections.
+    /// pause, or to a new handler; up to four in a row, if none consumes anything. The loop
+    /// reads once per event, through a buffer that it shares among all connections.
     ///
     /// An error [closes](Writer::close) the connection after the output accepted so far,
     /// and goes to the [close handler](Self::on_close). A handler that panics, or claims
@@ -79,8 +79,9 @@ impl Connection {
     }
 
     /// Sets what happens when the peer has finished sending. With a handler, the
-    /// connection stays open for writing until it is [closed](Writer::close). Without
-    /// one, it closes after the output accepted so far.
+    /// connection stays open for writing until it is [closed](Writer::close) or
+    /// [half-closed](Writer::shutdown_write). Without one, it closes after the output
+    /// accepted so far.
     #[track_caller]
     pub fn on_eof(&self, handler: impl FnOnce(&Handle, &Self) + 'static) {
         let (this, mut handler) = (self.clone(), Some(handler));

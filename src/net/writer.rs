@@ -93,7 +93,8 @@ impl Writer {
     }
 
     /// Closes at once. Buffered output is dropped and [reported](crate::Report::Unsent).
-    /// The peer gets what the kernel had taken, and then what looks like a clean end.
+    /// Unless input is left unread, the peer gets what the kernel had taken, and then what
+    /// looks like a clean end.
     pub fn abort(&self) {
         self.with(|conn| conn.fail(Fault::Aborted));
     }

@@ -179,6 +179,9 @@ impl Conn {
             // The period of silence starts now.
             self.input.readable.set(true);
             self.settle();
+        } else if self.has_handlers() {
+            // If the peer has finished too, `run_handlers` closes.
+            self.el().inject(self.me.clone());
         }
         self.announce_end();
         wake(&self.writer);

@@ -32,7 +32,9 @@ impl Conn {
 
     /// Tells the waiters, if the connection has ended.
     pub(super) fn announce_end(&self) {
-        if self.end_waiters.borrow().is_none() {
+        // A data handler first gets what came before a reset. Its reads then find the end.
+        let is_reading = || self.data_handler().is_some() && !self.input.eof.get();
+        if self.end_waiters.borrow().is_none() || is_reading() {
             return;
         }
         self.fail_if_reset();

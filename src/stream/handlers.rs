@@ -5,10 +5,14 @@ use std::mem;
 use std::rc::Rc;
 
 use super::input::{Offer, checked};
-use super::{CloseCause, Conn, Fault};
+use super::{CloseCause, Conn, Fault, Phase};
 use crate::event_loop::{Callback, Handle};
 use crate::insight::Work;
 use crate::sys::Events;
+
+/// How many handlers in a row may be shown input that their predecessor left whole. One
+/// that sets itself again on a partial request would otherwise go on for ever.
+const MAX_SUCCESSORS: u8 = 4;
 
 type DataHandler = Rc<Callback<dyn FnMut(&Handle, &[u8]) -> io::Result<usize>>>;
 type Notice = Rc<Callback<dyn FnMut(&Handle)>>;
@@ -84,7 +88,15 @@ impl Conn {
         if self.with_handlers(|handlers| mem::replace(&mut handlers.paused, paused))
             == Some(!paused)
         {
-            if paused { self.sync_read_interest() } else { self.read_again() }
+            if paused {
+                self.sync_read_interest()
+            } else {
+                self.read_again()
+            }
+            // No read will find the error behind a hang-up now, and no event comes twice.
+            if paused && self.hung_up.get() {
+                self.el().inject(self.me.clone());
+            }
         }
     }
 
@@ -104,7 +116,7 @@ impl Conn {
     }
 
     #[inline]
-    fn data_handler(&self) -> Option<DataHandler> {
+    pub(super) fn data_handler(&self) -> Option<DataHandler> {
         if self.closing.get() || self.fault.get().is_some() {
             return None;
         }
@@ -137,6 +149,11 @@ impl Conn {
         }
         if self.hung_up.get() && self.is_idle() == Some(true) && !self.closing.get() {
             self.fail_if_reset();
+        }
+        if self.phase.get() != Phase::Open
+            && self.with_handlers(|handlers| handlers.eof_handled) == Some(true)
+        {
+            self.close();
         }
         self.sync_read_interest();
         if self.is_over() { self.deliver_close() } else { self.deliver_drain() }
@@ -177,28 +194,35 @@ impl Conn {
 
     /// Calls the handler for as long as it makes progress.
     fn call_data_handler(&self, data: &[u8]) -> usize {
-        let mut rest = data;
+        let (mut rest, mut successors) = (data, 0);
         while !rest.is_empty()
             && let Some(handler) = self.data_handler()
             && let Some(result) =
                 handler.call(self.el(), Work::Handler, |handler| handler(self.el(), rest))
         {
             match result {
+                Ok(0) if successors < MAX_SUCCESSORS && self.has_replaced(&handler) => {
+                    successors += 1
+                }
                 Ok(0) => {
-                    self.note_refusal(&handler, rest.len());
+                    self.note_refusal(rest.len());
                     break;
                 }
-                Ok(consumed) => rest = &rest[checked(consumed, rest)..],
+                Ok(consumed) => (rest, successors) = (&rest[checked(consumed, rest)..], 0),
                 Err(error) => self.close_for(error),
             }
         }
         data.len() - rest.len()
     }
 
-    /// `handler` needs more than the `length` bytes that it was shown, unless it has
+    fn has_replaced(&self, handler: &DataHandler) -> bool {
+        self.data_handler().is_some_and(|current| !Rc::ptr_eq(&current, handler))
+    }
+
+    /// The handler needs more than the `length` bytes that it was shown, unless it has
     /// paused or handed over.
-    fn note_refusal(&self, handler: &DataHandler, length: usize) {
-        if self.data_handler().is_some_and(|current| Rc::ptr_eq(&current, handler)) {
+    fn note_refusal(&self, length: usize) {
+        if self.data_handler().is_some() {
             self.with_handlers(|handlers| handlers.reoffer = false);
             self.check_input_limit(length);
         }
@@ -208,8 +232,11 @@ impl Conn {
     #[cold]
     fn close_for(&self, error: io::Error) {
         let mut cause = Some(CloseCause::Error(error));
-        self.with_handlers(|handlers| mem::swap(&mut handlers.cause, &mut cause));
-        self.close();
+        match self.with_handlers(|handlers| mem::swap(&mut handlers.cause, &mut cause)) {
+            Some(()) => self.close(),
+            // A task has taken the connection, and must not see a clean end.
+            None => self.fail(Fault::Aborted),
+        }
     }
 
     fn deliver_eof(&self) {

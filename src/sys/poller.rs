@@ -13,7 +13,7 @@ const WAKER: Token = Token(usize::MAX);
 const ALARM: Token = Token(usize::MAX - 1);
 
 /// How the loop gets level-triggered readiness from mio, which registers
-/// everything edge-triggered. Both behave the same.
+/// everything edge-triggered. Handlers and tasks see the same events on both.
 ///
 /// ```
 /// use aeloop::{Backend, EventLoop};
@@ -29,7 +29,8 @@ pub enum Backend {
     /// cost. The default, unless mio is built to use `poll(2)`.
     Native,
     /// Registers each reported descriptor again before the next wait. It uses
-    /// only what mio promises, and costs one system call per event.
+    /// only what mio promises, and costs one system call per event. Input that
+    /// arrives for a paused connection costs it an empty turn.
     Rearm,
 }
 

@@ -344,3 +344,35 @@ fn a_close_and_a_nested_turn_go_on_discarding_the_upload() {
         assert!(reply.join().unwrap() == pattern(2 * MIB));
     });
 }
+
+#[test]
+fn a_data_handler_that_sets_itself_again_sleeps_and_gets_the_rest() {
+    fn again(conn: &Connection, log: Log<String>) {
+        conn.on_data(move |el, conn, data| {
+            (again(conn, log.clone()), pairs(&log)(el, conn, data)).1
+        });
+    }
+    each_loop(|el| {
+        let (log, (stream, mut peer)) = (Log::new(), local_stream());
+        again(&stream.on_data(|_, _, _| unreachable!()), log.clone());
+        for bytes in [&b"aab"[..], b"b"] {
+            peer.write_all(bytes).unwrap();
+            assert_sleeps(&el);
+        }
+        assert_eq!(log.take(), ["aa", "bb"]);
+    });
+}
+
+#[test]
+fn a_handler_that_fails_after_handing_over_aborts_the_stream() {
+    each_loop(|el| {
+        let (taken, (stream, mut peer)) = (Log::new(), local_stream());
+        stream.on_data(with!(taken => move |_, conn, _| {
+            taken.push(UnixStream::from_connection(conn)?);
+            Err(io::Error::other("too late"))
+        }));
+        peer.write_all(b"x").unwrap();
+        el.turn().unwrap();
+        el.block_on(taken.take()[0].read(&mut [0])).unwrap_err();
+    });
+}

@@ -91,3 +91,51 @@ fn a_close_after_a_reset_names_the_reset() {
         assert_eq!(el.block_on(stream.close()).unwrap_err().kind(), ErrorKind::ConnectionReset);
     });
 }
+
+#[test]
+fn a_connection_closes_once_both_sides_have_half_closed() {
+    for is_first in [true, false] {
+        each_builder(move |builder| {
+            let (el, causes) = (builder.build().unwrap(), Log::new());
+            let (stream, peer) = tcp_stream();
+            let conn = stream.on_data(|_, _, _| Ok(0));
+            conn.on_eof(|_, _| {});
+            conn.on_close(with!(causes => move |_, _, cause| causes.push(format!("{cause:?}"))));
+            if is_first {
+                conn.shutdown_write();
+                assert_sleeps(&el);
+            }
+            peer.shutdown(Shutdown::Write).unwrap();
+            assert_sleeps(&el);
+            conn.shutdown_write();
+            el.run().unwrap();
+            assert_eq!((causes.take(), el.stats().watches), (vec!["Peer".into()], 0));
+        });
+    }
+}
+
+/// A Unix socket that closes on unread input resets its peer at once, behind what it sent.
+#[cfg(target_os = "linux")]
+#[test]
+fn input_before_a_reset_is_delivered_unless_the_connection_pauses() {
+    for (pauses, expected) in [(false, 100_000), (true, 64 << 10)] {
+        each_builder(move |builder| {
+            let (el, lengths) = (builder.build().unwrap(), Log::new());
+            let (stream, mut peer) = local_stream();
+            let conn = stream.on_data(
+                with!(lengths => move |_, _, data| (lengths.push(data.len()), Ok(data.len())).1),
+            );
+            let closed = conn.closed();
+            conn.write_all(b"unread").unwrap();
+            el.turn().unwrap();
+            peer.write_all(&[0; 100_000]).unwrap();
+            drop(peer);
+            el.turn().unwrap();
+            if pauses {
+                conn.pause_reading();
+            }
+            assert_eq!(el.block_on(closed).unwrap_err().kind(), ErrorKind::ConnectionReset);
+            assert_eq!(lengths.take().into_iter().sum::<usize>(), expected);
+        });
+    }
+}

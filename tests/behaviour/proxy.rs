@@ -69,3 +69,23 @@ fn only_silence_in_both_directions_is_idle() {
         assert_eq!(client.read(&mut [0]).unwrap_err().kind(), ErrorKind::ConnectionReset);
     });
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn the_reason_for_a_refused_upload_gets_through() {
+    each_loop(|el| {
+        let (relay, mut client, mut server) = start(LATE);
+        client.set_nonblocking(true).unwrap();
+        while el.stats().buffered_bytes < 64 << 10 {
+            fill(&client);
+            el.turn().unwrap();
+        }
+        server.write_all(b"413").unwrap();
+        reset(server);
+        el.block_on(relay).unwrap().unwrap_err();
+        client.set_nonblocking(false).unwrap();
+        let mut reason = Vec::new();
+        client.read_to_end(&mut reason).unwrap_err();
+        assert_eq!(reason, b"413");
+    });
+}
