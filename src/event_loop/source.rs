@@ -54,9 +54,7 @@ impl Registration {
         fd: RawFd,
         build: impl FnOnce(Self, &Weak<S>) -> S,
     ) -> io::Result<Rc<S>> {
-        if el.core.closed.get() {
-            return Err(closed_error());
-        }
+        el.check_open()?;
         let source = Rc::new_cyclic(|me| {
             let registration = Self {
                 el: el.clone(),

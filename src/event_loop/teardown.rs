@@ -108,14 +108,14 @@ impl Handle {
             self.drain(Flags::FILES | Flags::BEFORE_SLEEP, deadline)?;
         }
         // A signal or another thread can end a wait, so only the time tells of silence.
-        let mut quiet_until = wait_for(quiet_period);
+        let mut wait = deadline.min(wait_for(quiet_period));
         while self.core.files.borrow().has_interest() || !outbox.is_empty() {
-            let wait = deadline.min(quiet_until);
             let is_silent = self.take_turn(Flags::FILES, &mut Driver::Linger(wait))? == 0;
-            if is_over(if is_silent { wait } else { deadline }) {
+            if is_over(deadline) || (is_silent && is_over(wait)) {
                 break;
-            } else if !is_silent {
-                quiet_until = wait_for(quiet_period);
+            }
+            if !is_silent {
+                wait = deadline.min(wait_for(quiet_period));
             }
         }
         Ok(())

@@ -181,7 +181,7 @@ impl Conn {
             self.settle();
         } else if self.has_handlers() {
             // If the peer has finished too, `run_handlers` closes.
-            self.el().inject(self.me.clone());
+            self.run_handlers_soon();
         }
         self.announce_end();
         wake(&self.writer);
@@ -223,7 +223,7 @@ impl Conn {
         if self.is_over() {
             if self.has_handlers() {
                 // `run_handlers` calls back once it has told them.
-                self.el().inject(self.me.clone());
+                self.run_handlers_soon();
             } else if self.fault.get().is_some() || self.can_skip_linger() {
                 return self.release();
             }

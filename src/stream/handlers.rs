@@ -85,18 +85,17 @@ impl Conn {
     }
 
     pub(crate) fn set_paused(&self, paused: bool) {
-        if self.with_handlers(|handlers| mem::replace(&mut handlers.paused, paused))
-            == Some(!paused)
-        {
-            if paused {
-                self.sync_read_interest()
-            } else {
-                self.read_again()
+        let was_paused = self.with_handlers(|handlers| mem::replace(&mut handlers.paused, paused));
+        match (was_paused, paused) {
+            (Some(true), false) => self.read_again(),
+            (Some(false), true) => {
+                self.sync_read_interest();
+                // No read will find the error behind a hang-up now, and no event comes twice.
+                if self.hung_up.get() {
+                    self.run_handlers_soon();
+                }
             }
-            // No read will find the error behind a hang-up now, and no event comes twice.
-            if paused && self.hung_up.get() {
-                self.el().inject(self.me.clone());
-            }
+            _ => {}
         }
     }
 
@@ -105,13 +104,13 @@ impl Conn {
         self.sync_read_interest();
         if self.unconsumed() > 0 || self.input.lent.get() {
             self.with_handlers(|handlers| handlers.reoffer = true);
-            self.el().inject(self.me.clone());
+            self.run_handlers_soon();
         }
     }
 
     pub(super) fn notify_drained(&self) {
         if self.with_handlers(|handlers| handlers.drained = handlers.on_drain.is_some()).is_some() {
-            self.el().inject(self.me.clone());
+            self.run_handlers_soon();
         }
     }
 
@@ -134,6 +133,11 @@ impl Conn {
         if let Some(is_idle) = self.is_idle().filter(|_| !self.closing.get()) {
             self.set_input_interest(if is_idle { Events::empty() } else { Events::READ });
         }
+    }
+
+    /// With the next file handlers, whether or not the socket is ready.
+    pub(super) fn run_handlers_soon(&self) {
+        self.el().inject(self.me.clone());
     }
 
     pub(super) fn run_handlers(&self) {
@@ -171,7 +175,7 @@ impl Conn {
         self.notify(&on_drain);
         // A turn nested in the handler may have drained the buffer again.
         if self.with_handlers(|handlers| handlers.drained) == Some(true) {
-            self.el().inject(self.me.clone());
+            self.run_handlers_soon();
         }
     }
 

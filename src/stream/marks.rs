@@ -11,6 +11,7 @@ impl Conn {
         self.output.borrow().full
     }
 
+    #[inline]
     pub(crate) fn limits(&self) -> Limits {
         **self.limits.borrow()
     }
@@ -48,7 +49,7 @@ impl Conn {
     #[inline(always)]
     pub(super) fn check_shrinkage(&self) {
         let buffered = self.buffered();
-        let Limits { low, soft, .. } = **self.limits.borrow();
+        let Limits { low, soft, .. } = self.limits();
         if buffered < soft.max(1) {
             self.cancel(&self.soft_timer);
         }

@@ -72,7 +72,7 @@ impl Conn {
     fn append_quietly(&self, slices: &[IoSlice<'_>]) -> bool {
         let [bytes] = slices else { return false };
         let (output, core) = (&mut *self.output.borrow_mut(), &*self.el().core);
-        let Limits { high, soft, hard, .. } = **self.limits.borrow();
+        let Limits { high, soft, hard, .. } = self.limits();
         let is_quiet = output.listed
             && !(output.buffer.is_empty() || bytes.is_empty() || output.full || self.has_barrier())
             && output.buffer.len() + bytes.len() < high.min(soft).min(hard)
