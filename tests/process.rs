@@ -5,11 +5,13 @@
 mod common;
 
 use std::fs::{self, File};
+use std::future::poll_fn;
 use std::io::{ErrorKind, Write};
+use std::task::{Poll, Waker};
 use std::time::Instant;
 
 use aeloop::net::TcpListener;
-use aeloop::spawn;
+use aeloop::{EventLoop, Handle, spawn};
 use futures::AsyncWriteExt;
 
 use common::*;
@@ -99,12 +101,53 @@ fn a_dropped_loop_leaves_no_descriptor_behind() {
     });
 }
 
+/// Spawns a task that never ends, and returns its waker after its first poll.
+fn waker_of_an_idle_task(el: &Handle) -> Waker {
+    let wakers = Log::new();
+    el.spawn(poll_fn(with!(wakers => move |cx| {
+        wakers.push(cx.waker().clone());
+        Poll::<()>::Pending
+    })));
+    el.turn().unwrap();
+    wakers.take().remove(0)
+}
+
+#[test]
+fn a_waker_of_a_dropped_loop_does_not_disturb_the_next_loop() {
+    in_child_process(|| {
+        each_builder(|builder| {
+            let stale = waker_of_an_idle_task(&builder.clone().build().unwrap());
+            let el = builder.build().unwrap();
+            waker_of_an_idle_task(&el);
+            stale.wake_by_ref();
+            el.run_until_idle().unwrap();
+            assert_eq!(el.stats().task_polls, 1, "woken from outside a turn");
+            after(&el, ms(0), move |_| stale.wake());
+            el.run_until_idle().unwrap();
+            assert_eq!(el.stats().task_polls, 1, "woken from a callback");
+        });
+    });
+}
+
+#[test]
+fn a_loop_keeps_its_wakers_while_more_loops_come_and_go_than_can_exist_at_once() {
+    in_child_process(|| {
+        let el = EventLoop::new().unwrap();
+        let waker = waker_of_an_idle_task(&el);
+        let churn = || (0..=1 << 16).for_each(|_| drop(EventLoop::new().unwrap()));
+        std::thread::spawn(churn).join().unwrap();
+        waker.wake();
+        el.run_until_idle().unwrap();
+        assert_eq!(el.stats().task_polls, 2);
+    });
+}
+
 #[cfg(target_os = "linux")]
 #[test]
 fn no_thread_exists_before_the_first_blocking_job_or_after_the_loop() {
     let threads = || fs::read_dir("/proc/self/task").unwrap().count();
     in_child_process(|| {
-        let (before, el) = (threads(), aeloop::EventLoop::new().unwrap());
+        let (before, el) = (threads(), EventLoop::new().unwrap());
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         el.block_on(aeloop::net::TcpStream::connect(listener.local_addr().unwrap().to_string()))
             .unwrap();

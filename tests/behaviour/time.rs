@@ -53,7 +53,8 @@ fn a_deadline_that_moved_later_does_not_end_the_wait_early() {
         });
         el.process_events(aeloop::Flags::FULL_TURN).unwrap();
         mover.join().unwrap().unwrap();
-        assert!(turns_during(&el, || el.run().unwrap()) <= 3);
+        let turns = turns_during(&el, || el.run().unwrap());
+        assert!(turns <= 3, "the loop took {turns} turns for one timer");
     });
 }
 

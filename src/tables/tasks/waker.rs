@@ -7,14 +7,13 @@
 #![allow(unsafe_code)]
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::mem::ManuallyDrop;
 use std::ptr;
 use std::rc::Rc;
 use std::sync::{Arc, PoisonError, RwLock};
 use std::task::{Context, RawWaker, RawWakerVTable, Waker};
-
-use slab::Slab;
 
 use super::{Mailbox, Tasks};
 
@@ -25,7 +24,13 @@ pub(super) const MAX_TASKS: usize = (1 << SLOT_BITS) - 1;
 /// No task has this address, because none has the last slot.
 const NOBODY: Address = Address(usize::MAX);
 
-static INBOXES: RwLock<Slab<Arc<Mailbox>>> = RwLock::new(Slab::new());
+static LOOPS: RwLock<Loops> = RwLock::new(Loops { inboxes: BTreeMap::new(), next_id: 0 });
+
+struct Loops {
+    inboxes: BTreeMap<usize, Arc<Mailbox>>,
+    /// Ids go round, so that the wakers of a dropped loop do not reach the next one.
+    next_id: usize,
+}
 
 thread_local! {
     // Without a destructor this stays usable while the thread exits. It is empty by then.
@@ -92,8 +97,8 @@ fn wake_through_table(address: Address) {
 
 #[cold]
 fn wake_through_inbox(address: Address) {
-    let inboxes = INBOXES.read().unwrap_or_else(PoisonError::into_inner);
-    if let Some(inbox) = inboxes.get(address.loop_id()) {
+    let loops = LOOPS.read().unwrap_or_else(PoisonError::into_inner);
+    if let Some(inbox) = loops.inboxes.get(&address.loop_id()) {
         inbox.wake(address.slot());
     }
 }
@@ -104,14 +109,17 @@ pub(crate) fn replace_running(tasks: Option<Rc<Tasks>>) -> Option<Rc<Tasks>> {
 }
 
 pub(super) fn register_loop(inbox: Arc<Mailbox>) -> io::Result<usize> {
-    let mut inboxes = INBOXES.write().unwrap_or_else(PoisonError::into_inner);
-    if inboxes.len() == MAX_LOOPS {
+    let mut loops = LOOPS.write().unwrap_or_else(PoisonError::into_inner);
+    let mut ids = (loops.next_id..MAX_LOOPS).chain(0..loops.next_id);
+    let Some(id) = ids.find(|id| !loops.inboxes.contains_key(id)) else {
         let message = format!("a process can have {MAX_LOOPS} event loops at a time");
         return Err(io::Error::new(ErrorKind::QuotaExceeded, message));
-    }
-    Ok(inboxes.insert(inbox))
+    };
+    loops.inboxes.insert(id, inbox);
+    loops.next_id = id + 1;
+    Ok(id)
 }
 
 pub(super) fn unregister_loop(loop_id: usize) {
-    INBOXES.write().unwrap_or_else(PoisonError::into_inner).remove(loop_id);
+    LOOPS.write().unwrap_or_else(PoisonError::into_inner).inboxes.remove(&loop_id);
 }
