@@ -153,10 +153,14 @@ fn accepted_streams_have_their_options_even_if_they_were_queued_before_from_std(
     });
 }
 
+/// OpenBSD has no dual-stack sockets.
+#[cfg(not(target_os = "openbsd"))]
 #[test]
 fn an_ipv6_socket_takes_ipv4_only_if_it_is_not_only_v6() {
-    // OpenBSD has no dual-stack sockets.
-    if !has_ipv6() || cfg!(target_os = "openbsd") {
+    if !has_ipv6() {
+        // The test harness would capture `eprintln!`, but does not capture a direct write.
+        let notice = b"skipped the dual-stack test: this machine has no IPv6 loopback address\n";
+        std::io::Write::write_all(&mut std::io::stderr(), notice).unwrap();
         return;
     }
     each_loop(|el| {

@@ -1,15 +1,13 @@
-//! What a TCP peer sees of a close: the whole reply and a clean end, or else a reset.
+//! The lingering close: a closed connection keeps its descriptor until the peer has the reply.
 
-use std::cell::Cell;
 use std::io::{ErrorKind, Read, Write};
-use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{net, thread};
 
 use aeloop::net::TcpStream;
 use aeloop::time::sleep;
 use aeloop::{EventLoop, Flags, Limits};
-use futures::AsyncWriteExt;
+use futures::{AsyncReadExt, AsyncWriteExt};
 use socket2::SockRef;
 
 use crate::common::*;
@@ -42,6 +40,43 @@ fn speak_and_read(mut peer: net::TcpStream) -> (usize, Option<ErrorKind>) {
 }
 
 #[test]
+fn a_reply_survives_a_close_while_the_peer_is_still_uploading() {
+    each_loop(|el| {
+        let (mut stream, mut peer) = tcp_stream();
+        let client = thread::spawn(move || {
+            peer.write_all(&pattern(4 * MIB)).unwrap();
+            read_in_background(peer).join().unwrap()
+        });
+        el.spawn(async move {
+            stream.read_exact(&mut [0; 10]).await.unwrap();
+            stream.write_all(b"too large").await.unwrap();
+        });
+        el.run().unwrap();
+        assert_eq!(client.join().unwrap(), b"too large");
+        assert_eq!(el.stats().watches, 0);
+    });
+}
+
+#[test]
+fn a_peer_that_never_closes_is_let_go() {
+    each_builder(|builder| {
+        let el = builder.manual_clock(true).build().unwrap();
+        for (keeps_sending, at_least, at_most) in [(false, 1, 2), (true, 30, 30)] {
+            let (start, (stream, peer)) = (el.now(), local_stream());
+            stream.writer().write_all(b"bye").unwrap();
+            drop(stream);
+            let chatter = el.add_timer(ms(100), move |_, _| {
+                let _ = keeps_sending.then(|| (&peer).write(b"x"));
+                Some(ms(300))
+            });
+            run_until(&el, || el.stats().watches == 0);
+            assert!((at_least..=at_most).contains(&(el.now() - start).as_secs()));
+            el.cancel_timer(chatter);
+        }
+    });
+}
+
+#[test]
 fn a_running_loop_keeps_the_socket_while_the_kernel_holds_the_reply() {
     each_builder(|builder| {
         let el = builder.manual_clock(true).build().unwrap();
@@ -70,6 +105,20 @@ fn the_end_of_the_loop_waits_for_the_kernel_to_deliver() {
             assert_eq!(peer.join().unwrap(), (REPLY, None));
         });
     }
+}
+
+#[test]
+fn a_wake_does_not_pass_for_the_silence_that_a_shutdown_waits_for() {
+    each_loop(|el| {
+        let (stream, _peer) = tcp_stream();
+        stream.writer().write_all(b"reply").unwrap();
+        // Dropping the last remote wakes the loop.
+        let held = (stream, el.remote());
+        el.spawn(async move { (std::future::pending::<()>().await, held).1 });
+        let start = std::time::Instant::now();
+        assert_eq!(el.shutdown(LATE).unwrap(), 0);
+        assert!(start.elapsed() >= ms(50));
+    });
 }
 
 #[test]
@@ -110,39 +159,6 @@ fn when_time_is_up_the_close_is_normal_and_does_not_block_for_so_linger() {
     });
 }
 
-/// Elsewhere the reset waits for the descriptor to close.
-#[cfg(target_os = "linux")]
-#[test]
-fn output_that_is_given_up_ends_in_a_reset_even_while_a_task_has_the_stream() {
-    let ways: [fn(EventLoop, aeloop::net::Writer); 5] = [
-        |el, _| drop(el.shutdown(ms(1))),
-        |_, writer| writer.reset(),
-        |el, writer| {
-            writer.set_limits(Limits::new().drain_timeout(ms(1)));
-            writer.close();
-            el.run().unwrap();
-        },
-        |el, writer| {
-            writer.set_limits(Limits::new().soft(1, ms(1)));
-            el.block_on(writer.closed()).unwrap_err();
-        },
-        |_, writer| {
-            writer.set_limits(Limits::new().hard(1));
-            writer.write_all(b"more").unwrap_err();
-        },
-    ];
-    for give_up in ways {
-        each_builder(move |builder| {
-            let (el, losses) = with_losses(builder);
-            let (stream, mut peer) = tcp_stream();
-            stream.writer().write_all(&pattern(2 * MIB)).unwrap();
-            give_up(el, stream.writer());
-            let end = peer.read_to_end(&mut Vec::new()).unwrap_err();
-            assert_eq!((end.kind(), losses.len()), (ErrorKind::ConnectionReset, 1));
-        });
-    }
-}
-
 #[test]
 fn a_client_that_dropped_its_stream_does_not_download_on() {
     each_builder(|builder| {
@@ -159,42 +175,6 @@ fn a_client_that_dropped_its_stream_does_not_download_on() {
         // The kernel's buffers take some too.
         assert!(server.join().unwrap() < 128);
     });
-}
-
-#[test]
-fn a_shutdown_waits_for_a_commit_that_a_timer_or_a_task_can_make() {
-    type Committer = fn(&EventLoop, Rc<Cell<bool>>);
-    let committers: [Committer; 2] = [
-        |el, durable| _ = after(el, ms(20), move |_| durable.set(true)),
-        |el, durable| _ = el.spawn(async move { (sleep(ms(20)).await, durable.set(true)) }),
-    ];
-    for commit_later in committers {
-        each_builder(move |builder| {
-            let (el, durable) = (builder.output_barrier(true).build().unwrap(), Rc::default());
-            commit_later(&el, Rc::clone(&durable));
-            el.before_sleep(move |el| _ = durable.get() || (el.hold_output(), true).1);
-            let (stream, peer) = local_stream();
-            stream.writer().write_all(b"+OK").unwrap();
-            assert_eq!((el.shutdown(LATE).unwrap(), available(&peer)), (0, b"+OK".to_vec()));
-        });
-    }
-}
-
-#[test]
-fn a_shutdown_waits_for_a_commit_only_until_its_timeout_and_not_for_its_own_timers() {
-    for has_timer in [false, true] {
-        each_builder(move |builder| {
-            let builder = builder.output_barrier(true).limits(Limits::new().drain_timeout(LATE));
-            let ((el, _), start) = (with_losses(builder), Instant::now());
-            el.before_sleep(|el| el.hold_output());
-            has_timer.then(|| after(&el, LATE, |_| {}));
-            let (stream, _peer) = local_stream();
-            stream.writer().write_all(b"+OK").unwrap();
-            drop(stream);
-            assert_eq!(el.shutdown(if has_timer { ms(30) } else { LATE }).unwrap(), 3);
-            assert!(!has_timer || start.elapsed() >= ms(30));
-        });
-    }
 }
 
 #[test]

@@ -1,0 +1,185 @@
+//! When a connection's handlers are called: once a turn, after a failed send, and after a panic.
+
+use std::io::Write;
+use std::net::Shutdown;
+
+use aeloop::net::{Connection, UnixStream};
+use aeloop::time::sleep;
+use aeloop::{Handle, Limits};
+use futures::{AsyncReadExt, AsyncWriteExt};
+
+use crate::common::*;
+
+const SENT: usize = 150_000;
+
+/// A stream whose peer has sent `SENT` bytes and gone.
+fn abandoned() -> UnixStream {
+    let (ours, mut theirs) = unix_pair();
+    socket2::SockRef::from(&theirs).set_send_buffer_size(200_000).unwrap();
+    theirs.write_all(&[1; SENT]).unwrap();
+    UnixStream::from_std(ours).unwrap()
+}
+
+/// Acknowledges each read whether or not that works, and logs the total at the close.
+fn collect(
+    stream: UnixStream,
+    each: fn(&Handle, &Connection),
+) -> (Connection, Log<(usize, String)>) {
+    let (lengths, ends) = (Log::new(), Log::new());
+    let conn = stream.on_data(with!(lengths => move |el, conn, data| {
+        lengths.push(data.len());
+        let _ = conn.write_all(b"ok");
+        each(el, conn);
+        Ok(data.len())
+    }));
+    conn.on_close(with!(ends => move |_, _, cause| {
+        ends.push((lengths.take().into_iter().sum(), format!("{cause:?}")));
+    }));
+    (conn, ends)
+}
+
+#[test]
+fn there_is_one_read_a_turn_however_often_a_handler_changes() {
+    fn serve(conn: &Connection, read: Log<()>, change: fn(&Connection, Log<()>)) {
+        conn.on_data(move |_, conn, _| (read.push(()), change(conn, read.clone()), Ok(1024)).2);
+    }
+    fn replace(conn: &Connection, read: Log<()>) {
+        serve(conn, read, replace);
+    }
+    let changes: [fn(&Connection, Log<()>); 3] = [
+        replace,
+        |conn, _| (conn.pause_reading(), conn.resume_reading()).1,
+        |conn, read| {
+            replace(&UnixStream::from_connection(conn).unwrap().on_data(|_, _, _| Ok(0)), read)
+        },
+    ];
+    for change in changes {
+        each_builder(move |builder| {
+            let (el, read) = (builder.build().unwrap(), Log::new());
+            serve(&abandoned().on_data(|_, _, _| Ok(0)), read.clone(), change);
+            el.turn().unwrap();
+            assert!((1..=64).contains(&read.len()), "{} KiB in one turn", read.len());
+        });
+    }
+}
+
+#[test]
+fn a_pause_and_a_resume_in_every_turn_do_not_keep_input_out() {
+    each_loop(|el| {
+        let (whole, (stream, mut peer)) = (Log::new(), local_stream());
+        let conn = stream.on_data(with!(whole => move |_, _, data| {
+            Ok(data.get(..2).map_or(0, |_| (whole.push(()), 2).1))
+        }));
+        el.before_sleep(move |_| (conn.pause_reading(), conn.resume_reading()).1);
+        for byte in [b"a", b"b"] {
+            peer.write_all(byte).unwrap();
+            el.turn().unwrap();
+        }
+        assert_eq!(whole.len(), 1);
+    });
+}
+
+#[test]
+fn a_data_handler_gets_all_that_arrived_and_then_the_cause_of_a_failed_send() {
+    let manners: [fn(&Handle, &Connection); 4] = [
+        |_, _| {},
+        |el, conn| {
+            conn.pause_reading();
+            after(el, ms(2), with!(conn => move |_| conn.resume_reading()));
+        },
+        |_, conn| conn.pause_when_full(true),
+        |_, conn| {
+            conn.on_drain(|_, conn| conn.resume_reading());
+            conn.is_full().then(|| conn.pause_reading());
+        },
+    ];
+    for manner in manners {
+        each_builder(move |builder| {
+            let (el, _) =
+                with_losses(builder.limits(Limits::new().marks(0, 1).drain_timeout(LATE)));
+            let (_, ends) = collect(abandoned(), manner);
+            el.run().unwrap();
+            let [(total, cause)] = &ends.take()[..] else { panic!("not told once") };
+            assert!(*total == SENT && cause.contains("BrokenPipe"), "{total}, {cause}");
+        });
+    }
+}
+
+#[test]
+fn input_outlives_a_send_that_failed_before_the_callbacks_began() {
+    each_builder(|builder| {
+        let ((el, _), mut stream) = (with_losses(builder), abandoned());
+        el.block_on(async { (stream.write_all(b"x").await, stream.flush().await).1 }).unwrap_err();
+        let (_, ends) = collect(stream, |_, _| {});
+        el.run().unwrap();
+        assert_eq!(ends.take()[0].0, SENT);
+    });
+}
+
+#[test]
+fn a_pause_holds_the_close_back_for_the_drain_timeout_at_most() {
+    each_builder(|builder| {
+        let (el, _) = with_losses(builder.manual_clock(true));
+        let (start, (_, ends)) = (el.now(), collect(abandoned(), |_, conn| conn.pause_reading()));
+        assert!(turns_during(&el, || el.run().unwrap()) < 10);
+        assert_eq!((ends.len(), (el.now() - start).as_secs(), el.stats().watches), (1, 30, 0));
+    });
+}
+
+#[test]
+fn a_turn_nested_past_the_drain_timeout_sleeps() {
+    each_builder(|builder| {
+        let el = builder.limits(Limits::new().drain_timeout(ms(1))).build().unwrap();
+        let (stream, mut peer) = local_stream();
+        peer.write_all(b"x").unwrap();
+        let (_, ends) = collect(stream, |el, conn| {
+            conn.close();
+            el.block_on(sleep(ms(5)));
+            assert_sleeps(el);
+        });
+        el.run().unwrap();
+        assert_eq!(ends.len(), 1);
+    });
+}
+
+#[test]
+fn a_handler_that_panics_does_not_strand_its_connection() {
+    let faults: [fn(&Connection); 2] = [
+        |conn| (conn.on_eof(|_, _| panic!("on purpose")), conn.shutdown_write()).1,
+        |conn| {
+            conn.set_limits(Limits::new().marks(0, 1));
+            conn.on_drain(|_, _| panic!("on purpose"));
+            conn.write_all(b"x").unwrap();
+        },
+    ];
+    for add_fault in faults {
+        each_builder(move |builder| {
+            let (el, (stream, peer)) = (builder.build().unwrap(), local_stream());
+            let (conn, ends) = collect(stream, |_, _| {});
+            let closed = conn.closed();
+            add_fault(&conn);
+            peer.shutdown(Shutdown::Write).unwrap();
+            assert_eq!(panic_text(|| drop(el.run())), "on purpose");
+            el.run().unwrap();
+            el.block_on(closed).unwrap();
+            assert_eq!((ends.take(), el.stats().watches), (vec![(0, "Peer".to_owned())], 0));
+        });
+    }
+}
+
+#[test]
+fn a_report_that_panics_keeps_no_task_from_learning_of_the_failure() {
+    each_builder(|builder| {
+        let el = builder.on_report(|_| panic!("on purpose")).build().unwrap();
+        let (mut stream, _peer) = local_stream();
+        let writer = stream.writer();
+        let (reading, closed) =
+            (el.spawn(async move { stream.read(&mut [0]).await }), writer.closed());
+        el.turn().unwrap();
+        writer.write_all(b"lost").unwrap();
+        let flushed = writer.flushed();
+        assert_eq!(panic_text(|| writer.abort()), "on purpose");
+        el.block_on(reading).unwrap().unwrap_err();
+        el.block_on(closed).and(el.block_on(flushed)).unwrap_err();
+    });
+}
