@@ -81,22 +81,24 @@ fn run_for(el: &Handle, turns: usize, work: Work) {
 
 #[test]
 fn every_busy_future_of_a_task_keeps_going_and_the_task_still_yields() {
-    each_loop(|el| {
-        for (index, combine) in COMBINATORS.into_iter().enumerate() {
-            for width in [2, 3, 20, 34, 68] {
-                let senders: Vec<_> = (0..width).map(|_| Sender::new()).collect();
-                let task = el.spawn(combine(senders.iter().map(Sender::hog).collect()));
-                let turns = 2 + width / 5;
-                for _ in 0..3 {
-                    senders.iter().for_each(|sender| sender.0.2.set(0));
-                    (0..turns).for_each(|_| _ = el.turn().unwrap());
-                    let sent: Vec<_> = senders.iter().map(Sender::sent).collect();
-                    assert!(!sent.contains(&0), "combinator {index}: {sent:?}");
-                    assert!(sent.iter().sum::<u64>() <= turns * (256 + 8 * width));
+    with_many_descriptors(|| {
+        each_loop(|el| {
+            for (index, combine) in COMBINATORS.into_iter().enumerate() {
+                for width in [2, 3, 20, 34, 68] {
+                    let senders: Vec<_> = (0..width).map(|_| Sender::new()).collect();
+                    let task = el.spawn(combine(senders.iter().map(Sender::hog).collect()));
+                    let turns = 2 + width / 5;
+                    for _ in 0..3 {
+                        senders.iter().for_each(|sender| sender.0.2.set(0));
+                        (0..turns).for_each(|_| _ = el.turn().unwrap());
+                        let sent: Vec<_> = senders.iter().map(Sender::sent).collect();
+                        assert!(!sent.contains(&0), "combinator {index}: {sent:?}");
+                        assert!(sent.iter().sum::<u64>() <= turns * (256 + 8 * width));
+                    }
+                    task.abort();
                 }
-                task.abort();
             }
-        }
+        });
     });
 }
 

@@ -25,14 +25,16 @@ fn unread_input_is_reported_on_every_turn_and_natively_at_no_cost() {
 
 #[test]
 fn every_ready_descriptor_is_served_in_one_turn() {
-    each_loop(|el| {
-        let watch_pair = |_| {
-            let (ready, peer) = readable_pair();
-            el.watch(ready).unwrap().on_readable(|_, _, _| {}).unwrap();
-            peer
-        };
-        let _peers: Vec<_> = (0..90).map(watch_pair).collect();
-        assert_eq!(el.turn().unwrap(), 90);
+    with_many_descriptors(|| {
+        each_loop(|el| {
+            let watch_pair = |_| {
+                let (ready, peer) = readable_pair();
+                el.watch(ready).unwrap().on_readable(|_, _, _| {}).unwrap();
+                peer
+            };
+            let _peers: Vec<_> = (0..90).map(watch_pair).collect();
+            assert_eq!(el.turn().unwrap(), 90);
+        });
     });
 }
 

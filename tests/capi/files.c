@@ -229,7 +229,17 @@ static void aRunningLoopIsNotDeleted(void) {
     closePair(pair);
 }
 
+/* Two tests need more descriptors than a soft limit of 256 allows. */
+static void raiseDescriptorLimit(void) {
+    struct rlimit limit;
+    CHECK(getrlimit(RLIMIT_NOFILE, &limit) == 0);
+    if (limit.rlim_cur >= 1024) return;
+    limit.rlim_cur = limit.rlim_max < 1024 ? limit.rlim_max : 1024;
+    CHECK(setrlimit(RLIMIT_NOFILE, &limit) == 0);
+}
+
 int main(void) {
+    raiseDescriptorLimit();
     RUN(constantsAreThoseOfRedis);
     RUN(aLoopHasOneDescriptor);
     RUN(withNoDescriptorLeftThereIsNoLoop);

@@ -8,7 +8,7 @@ use aeloop::process::{Child, Command};
 use aeloop::{Builder, EventLoop, Handle};
 use rustix::process::{Pid, Resource, Rlimit, WaitId, WaitIdOptions, getrlimit, setrlimit, waitid};
 
-use crate::common::{each_builder, in_child_process, ms};
+use crate::common::{each_builder, in_child_process, ms, refuse};
 
 /// Runs `test` in a process of its own, on each back end, with pidfds and then without.
 pub fn each_way_with(test: impl Fn(Builder) + Clone + Send + 'static) {
@@ -28,23 +28,7 @@ pub fn each_way(test: fn(EventLoop)) {
 /// Has `pidfd_open` fail as on an old kernel, for this thread and those that it starts.
 /// Returns whether it could: qemu-user has no seccomp.
 pub fn deny_pidfds() -> bool {
-    use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_W, c_ulong};
-    let step = |code: u32, k: u32, jf| libc::sock_filter { code: code as u16, jt: 0, jf, k };
-    let mut steps = [
-        step(BPF_LD | BPF_W | BPF_ABS, 0, 0),
-        step(BPF_JMP | BPF_JEQ, libc::SYS_pidfd_open as u32, 1),
-        step(BPF_RET, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32, 0),
-        step(BPF_RET, libc::SECCOMP_RET_ALLOW, 0),
-    ];
-    let program = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
-    let [off, on, filter]: [c_ulong; 3] = [0, 1, libc::SECCOMP_MODE_FILTER.into()];
-    // SAFETY: the program and its steps outlive the calls, which copy them.
-    let is_denied = unsafe {
-        libc::prctl(libc::PR_SET_NO_NEW_PRIVS, on, off, off, off) == 0
-            && libc::prctl(libc::PR_SET_SECCOMP, filter, &raw const program) == 0
-    };
-    assert!(is_denied || !cfg!(target_arch = "x86_64"), "seccomp was refused");
-    is_denied
+    refuse(libc::SYS_pidfd_open, libc::ENOSYS)
 }
 
 pub fn sh(script: &str) -> Command {

@@ -95,6 +95,54 @@ pub fn in_child_process(test: impl FnOnce()) {
     );
 }
 
+/// For a test that opens hundreds of descriptors, as macOS's default limit is 256. It runs in
+/// a process of its own, with a soft limit of at least 1,024 if the hard limit allows.
+pub fn with_many_descriptors(test: impl FnOnce()) {
+    in_child_process(|| {
+        let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+        // SAFETY: the pointer is valid for both calls.
+        unsafe {
+            assert_eq!(libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit), 0);
+            limit.rlim_cur = limit.rlim_cur.max(1024).min(limit.rlim_max);
+            assert_eq!(libc::setrlimit(libc::RLIMIT_NOFILE, &limit), 0);
+        }
+        test();
+    });
+}
+
+/// Makes a system call fail with `errno`, on this thread and those that it starts, as a sandbox
+/// would. Returns whether it could: qemu-user has no seccomp.
+#[cfg(target_os = "linux")]
+pub fn refuse(call: libc::c_long, errno: i32) -> bool {
+    use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_W};
+    install_filter(&mut [
+        filter_step(BPF_LD | BPF_W | BPF_ABS, 0, 0),
+        filter_step(BPF_JMP | BPF_JEQ, call as u32, 1),
+        filter_step(BPF_RET, libc::SECCOMP_RET_ERRNO | errno as u32, 0),
+        filter_step(BPF_RET, libc::SECCOMP_RET_ALLOW, 0),
+    ])
+}
+
+/// One instruction of a seccomp filter. A comparison that fails skips `skip` instructions.
+#[cfg(target_os = "linux")]
+pub fn filter_step(code: u32, value: u32, skip: u8) -> libc::sock_filter {
+    libc::sock_filter { code: code as u16, jt: 0, jf: skip, k: value }
+}
+
+/// Returns whether the system has seccomp.
+#[cfg(target_os = "linux")]
+pub fn install_filter(steps: &mut [libc::sock_filter]) -> bool {
+    let program = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
+    let [off, on, filter]: [libc::c_ulong; 3] = [0, 1, libc::SECCOMP_MODE_FILTER.into()];
+    // SAFETY: the program and its steps outlive the calls, which copy them.
+    let is_installed = unsafe {
+        libc::prctl(libc::PR_SET_NO_NEW_PRIVS, on, off, off, off) == 0
+            && libc::prctl(libc::PR_SET_SECCOMP, filter, &raw const program) == 0
+    };
+    assert!(is_installed || !cfg!(target_arch = "x86_64"), "seccomp was refused");
+    is_installed
+}
+
 /// A record of what happened, in order, that closures can share.
 pub struct Log<T = &'static str>(Rc<RefCell<Vec<T>>>);
 

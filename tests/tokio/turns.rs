@@ -102,26 +102,27 @@ fn a_write_from_tokio_leaves_a_sleeping_loop() {
 
 #[test]
 fn all_that_a_poll_wakes_runs_before_the_next_hooks_and_flush() {
-    // More than tokio runs between two of its own polls.
-    const CLIENTS: usize = 150;
+    with_many_descriptors(|| {
+        // More than tokio runs between two of its own polls.
+        const CLIENTS: usize = 150;
 
-    async fn answer(mut stream: aeloop::net::UnixStream, log: Log) {
-        while stream.read(&mut [0; 8]).await.unwrap() > 0 {
-            log.push("request");
-            stream.write_all(b"po").await.unwrap();
-            stream.write_all(b"ng").await.unwrap();
+        async fn answer(mut stream: aeloop::net::UnixStream, log: Log) {
+            while stream.read(&mut [0; 8]).await.unwrap() > 0 {
+                log.push("request");
+                stream.write_all(b"po").await.unwrap();
+                stream.write_all(b"ng").await.unwrap();
+            }
         }
-    }
 
-    bridged(async |el| {
-        let log = Log::new();
-        let (mut streams, mut peers): (Vec<_>, Vec<_>) =
-            (0..CLIENTS).map(|_| local_stream()).unzip();
-        let in_the_future = Box::pin(answer(streams.pop().unwrap(), log.clone()));
-        for stream in streams {
-            on_tokio(answer(stream, log.clone()));
-        }
-        let driver = el.spawn(with!(el => async move {
+        bridged(async |el| {
+            let log = Log::new();
+            let (mut streams, mut peers): (Vec<_>, Vec<_>) =
+                (0..CLIENTS).map(|_| local_stream()).unzip();
+            let in_the_future = Box::pin(answer(streams.pop().unwrap(), log.clone()));
+            for stream in streams {
+                on_tokio(answer(stream, log.clone()));
+            }
+            let driver = el.spawn(with!(el => async move {
             let_the_loop_sleep().await;
             while el.stats().control_calls < CLIENTS as u64 {
                 let_the_loop_sleep().await;
@@ -137,7 +138,8 @@ fn all_that_a_poll_wakes_runs_before_the_next_hooks_and_flush() {
             assert_eq!(el.stats().events, CLIENTS as u64);
             peers
         }));
-        future::select(driver, in_the_future).await;
+            future::select(driver, in_the_future).await;
+        });
     });
 }
 
