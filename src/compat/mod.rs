@@ -1,5 +1,7 @@
 //! Glue for libraries that were written with a multi-threaded runtime in mind.
 
+#[cfg(feature = "axum")]
+pub mod axum;
 #[cfg(feature = "hyper")]
 pub mod hyper;
 #[cfg(feature = "tokio")]

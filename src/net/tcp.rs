@@ -69,9 +69,54 @@ impl TcpListener {
     /// If there is no current loop.
     #[track_caller]
     pub fn bind(address: impl ToSocketAddrs) -> io::Result<Self> {
-        let socket = addr::bind_first(&address, |address| {
+        Self::bind_with(&address, |_| Ok(()))
+    }
+
+    /// Like [`bind`](Self::bind), with `SO_REUSEPORT` set too, so that the loop of each thread
+    /// can have a listener of its own on one port.
+    ///
+    /// Linux spreads connections over the port's listeners, and resets those that are still in
+    /// the backlog of one that closes. **macOS, FreeBSD, NetBSD and OpenBSD do not spread them**:
+    /// one listener gets them all. There, bind one std listener, and give each loop a
+    /// `try_clone` of it through [`from_std`](Self::from_std).
+    ///
+    /// Any process of the same user can join the port, so a second copy of the server starts
+    /// without an error. Port 0 gives each call its own port: pass the first listener's
+    /// [address](Self::local_addr) to the others.
+    ///
+    /// # Errors
+    ///
+    /// As for `bind`. illumos has no such option, and the error is
+    /// [`Unsupported`](io::ErrorKind::Unsupported).
+    ///
+    /// # Panics
+    ///
+    /// If there is no current loop.
+    ///
+    /// ```
+    /// use aeloop::net::TcpListener;
+    ///
+    /// # if cfg!(target_os = "illumos") { return Ok(()) }
+    /// # let el = aeloop::EventLoop::new()?;
+    /// let first = TcpListener::bind_reuseport("127.0.0.1:0")?;
+    /// let second = TcpListener::bind_reuseport(first.local_addr()?)?;
+    /// assert_eq!(first.local_addr()?, second.local_addr()?);
+    /// # std::io::Result::Ok(())
+    /// ```
+    #[track_caller]
+    pub fn bind_reuseport(address: impl ToSocketAddrs) -> io::Result<Self> {
+        Self::bind_with(&address, |socket| socket.set_reuseport(true))
+    }
+
+    #[track_caller]
+    fn bind_with(
+        address: &impl ToSocketAddrs,
+        set_options: fn(&TcpSocket) -> io::Result<()>,
+    ) -> io::Result<Self> {
+        let socket = addr::bind_first(address, |address| {
             let socket = TcpSocket::for_address(address)?;
             socket.set_reuseaddr(true)?;
+            set_options(&socket)?;
             socket.bind(address)?;
             Ok(socket)
         })?;

@@ -7,6 +7,8 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+#[cfg(feature = "axum")]
+mod axum_serve;
 mod ends;
 mod fairness;
 mod streams;

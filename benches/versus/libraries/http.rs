@@ -30,7 +30,7 @@ pub fn on_hyper<I: rt::Read + rt::Write + Unpin + 'static>(
 pub fn on_bridge(el: &EventLoop, listener: TcpListener, router: Router) {
     aeloop::compat::tokio::block_on(el, async {
         let listener = aeloop::net::TcpListener::from_std(listener).unwrap();
-        axum::serve(crate::axum_listener::Listener::new(listener), router).await.unwrap();
+        axum::serve(aeloop::compat::axum::listener(listener), router).await.unwrap();
     });
 }
 

@@ -4,8 +4,6 @@
 //! - `tokio` runs the plain code, and `tokio-tuned` flushes once for each batch of input, as does
 //!   `aeloop-tuned`.
 
-#[path = "../../../examples/interop/src/listener.rs"]
-mod axum_listener;
 mod http;
 #[path = "../listener.rs"]
 mod listener;

@@ -5,7 +5,6 @@ pub mod chat;
 pub mod codec;
 pub mod http_client;
 pub mod libcurl;
-pub mod listener;
 pub mod redis_client;
 pub mod router;
 pub mod service;

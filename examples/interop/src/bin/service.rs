@@ -10,7 +10,6 @@ use aeloop::EventLoop;
 use aeloop::compat::ThreadBound;
 use aeloop::net::TcpListener;
 use aeloop::signal::{SignalKind, signal};
-use aeloop_interop::listener::Listener;
 use aeloop_interop::{Result, listen, service};
 use axum::{Router, routing::get};
 use futures::FutureExt;
@@ -46,7 +45,9 @@ async fn serve() -> Result {
             _ = interrupt.recv().fuse() => {}
         }
     });
-    axum::serve(Listener::new(listen()?), app).with_graceful_shutdown(stop).await?;
+    axum::serve(aeloop::compat::axum::listener(listen()?), app)
+        .with_graceful_shutdown(stop)
+        .await?;
     database.close().await;
     Ok(())
 }
@@ -56,6 +57,6 @@ fn start_greeter() -> Result<String> {
     let listener = TcpListener::bind("127.0.0.1:0")?;
     let url = format!("http://{}/", listener.local_addr()?);
     let app = Router::new().route("/", get(async || "hello"));
-    tokio::spawn(axum::serve(Listener::new(listener), app).into_future());
+    tokio::spawn(axum::serve(aeloop::compat::axum::listener(listener), app).into_future());
     Ok(url)
 }

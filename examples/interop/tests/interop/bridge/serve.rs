@@ -2,7 +2,6 @@
 
 use std::io::{Read, Write};
 
-use aeloop_interop::listener::Listener;
 use aeloop_interop::{payload, router};
 use axum::body::Bytes;
 use axum::{Router, routing};
@@ -17,7 +16,7 @@ fn pipelined_requests_are_answered_in_one_send() {
     bridged(async |el| {
         let (listener, address) = listen()?;
         let app = Router::new().route("/", routing::get(async || "pong"));
-        tokio::spawn(axum::serve(Listener::new(listener), app).into_future());
+        tokio::spawn(axum::serve(aeloop::compat::axum::listener(listener), app).into_future());
         let client = tokio::task::spawn_blocking(move || {
             let mut stream = std::net::TcpStream::connect(address)?;
             stream.write_all("GET / HTTP/1.1\r\nhost: x\r\n\r\n".repeat(DEPTH).as_bytes())?;
@@ -40,7 +39,7 @@ fn reqwest_in_a_task_of_the_loop_reaches_handlers_that_use_the_loop() {
     bridged(async |el| {
         let (listener, address) = listen()?;
         let app = router::app().route("/echo", routing::post(async |body: Bytes| body));
-        tokio::spawn(axum::serve(Listener::new(listener), app).into_future());
+        tokio::spawn(axum::serve(aeloop::compat::axum::listener(listener), app).into_future());
         let http = reqwest::Client::builder().no_proxy().build()?;
         let calls = el.spawn(async move {
             let slept = http.get(format!("http://{address}/sleep/2")).send().await?;

@@ -4,7 +4,6 @@ use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
 
 use aeloop::net::{TcpListener, TcpStream};
-use aeloop_interop::listener::Listener;
 use aeloop_interop::{Result, service};
 use hyper::StatusCode;
 use sqlx::PgPool;
@@ -88,7 +87,7 @@ fn a_silent_greeter_a_failing_one_and_a_bad_name_each_get_their_status() {
         let start = |timeout| -> Result<_> {
             let ((listener, address), (greeter, greeter_address)) = (listen()?, listen()?);
             let app = service::app(database.clone(), &format!("http://{greeter_address}"), timeout);
-            tokio::spawn(axum::serve(Listener::new(listener), app?).into_future());
+            tokio::spawn(axum::serve(aeloop::compat::axum::listener(listener), app?).into_future());
             Ok((address.to_string(), greeter))
         };
 
