@@ -58,8 +58,6 @@ pub(crate) struct Counters {
     pub(crate) turns: Counter,
     pub(crate) events: Counter,
     pub(crate) task_polls: Counter,
-    pub(crate) writes: Counter,
-    pub(crate) sends: Counter,
     pub(crate) running: Cell<Duration>,
     pub(crate) idle: Cell<Duration>,
 }

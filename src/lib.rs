@@ -114,7 +114,7 @@ pub mod capi;
 #[cfg(feature = "compat")]
 pub mod compat;
 
-pub use event_loop::{Builder, EnterGuard, EventLoop, Flags, Handle, HookId};
+pub use event_loop::{Builder, EnterGuard, EventLoop, Flags, Handle, HookId, run};
 pub use insight::{Report, Stats, Work};
 pub use limits::Limits;
 pub use remote::{LoopClosed, Remote};

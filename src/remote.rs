@@ -35,7 +35,7 @@ impl Handle {
     /// Returns a handle for other threads.
     #[must_use]
     pub fn remote(&self) -> Remote {
-        Remote::new(self.inbox())
+        Remote::new(self.tasks().inbox())
     }
 }
 

@@ -189,6 +189,6 @@ extern "C" fn aeWait(fd: c_int, mask: c_int, milliseconds: c_longlong) -> c_int 
 
 #[unsafe(no_mangle)]
 extern "C" fn aeGetApiName() -> *mut c_char {
-    let name = if sys::IS_EPOLL { c"epoll" } else { c"kqueue" };
+    let name = if sys::foreign::IS_EPOLL { c"epoll" } else { c"kqueue" };
     name.as_ptr().cast_mut()
 }

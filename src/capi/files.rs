@@ -154,7 +154,7 @@ impl FileEvents {
 
         // As in ae, the kernel is told even of a direction that it should have already. The
         // descriptor may have been closed without a delete, and must not be deaf in silence.
-        if !sys::IS_EPOLL {
+        if !sys::foreign::IS_EPOLL {
             armed -= added.events();
         }
         table.control(entry.token, armed, entry.armed())?;
@@ -285,7 +285,7 @@ impl Table {
         }
         // SAFETY: the poller is open until `close`, which leaves no entry and lets none in.
         let queue = unsafe { BorrowedFd::borrow_raw(self.queue) };
-        sys::update(queue, token.index() as RawFd, token, old, new)
+        sys::foreign::update(queue, token.index() as RawFd, token, old, new)
     }
 
     /// In a forked child, moves the events to a queue of its own.
@@ -300,7 +300,7 @@ impl Table {
         let queue = poller.queue()?;
         for entry in self.entries.iter().flatten().filter(|entry| !entry.is_muted) {
             let fd = entry.token.index() as RawFd;
-            match sys::update(queue, fd, entry.token, Events::empty(), entry.armed()) {
+            match sys::foreign::update(queue, fd, entry.token, Events::empty(), entry.armed()) {
                 Err(error) if matches!(error.raw_os_error(), Some(libc::ENOMEM | libc::ENOSPC)) => {
                     return Err(error);
                 }

@@ -24,7 +24,8 @@ use runner::Runner;
 use rustix::io::Errno;
 use timers::TimeEvents;
 
-use crate::event_loop::{EventLoop, Flags, Foreign, Handle, Phase};
+use crate::event_loop::foreign::Program;
+use crate::event_loop::{EventLoop, Flags, Handle, Phase};
 use crate::sys::{Backend, Bell, Events, Poller, Token};
 use crate::tables::clock::{Clock, Nanos};
 
@@ -128,7 +129,7 @@ impl aeEventLoop {
         let el = claim.event_loop()?;
         let mut as_current = None;
         if until_stopped {
-            el.forget_stop();
+            el.clear_stop();
         }
         loop {
             // Any callback may fork, or ask for a `Handle`.
@@ -169,7 +170,7 @@ impl aeEventLoop {
     }
 }
 
-impl Foreign for Arc<aeEventLoop> {
+impl Program for Arc<aeEventLoop> {
     fn run_hook(&self, phase: Phase) {
         let address = self.hooks[phase as usize].load(Acquire);
         // SAFETY: `set_hook` stored a `HookProc` or null, and the program vouches for it.
@@ -204,11 +205,11 @@ impl Foreign for Arc<aeEventLoop> {
         &self.stop
     }
 
-    fn mute(&self, token: Token) {
+    fn disable(&self, token: Token) {
         self.files.mute(token);
     }
 
-    fn unmute(&self) {
+    fn enable_all(&self) {
         self.files.unmute();
     }
 }

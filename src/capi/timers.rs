@@ -12,7 +12,7 @@ use rustix::io::Errno;
 use super::{Data, aeEventLoop};
 use crate::sys::Stopwatch;
 use crate::tables::clock::{NEVER, Nanos};
-use crate::tables::timers::{Key, Timers};
+use crate::tables::timers::{Key, TimerTable};
 
 pub(super) type TimeProc = unsafe extern "C" fn(*mut aeEventLoop, c_longlong, *mut c_void) -> c_int;
 pub(super) type FinalizerProc = unsafe extern "C" fn(*mut aeEventLoop, *mut c_void);
@@ -38,7 +38,7 @@ impl Timer {
 }
 
 struct Table {
-    timers: Timers<Timer>,
+    timers: TimerTable<Timer>,
     keys: BTreeMap<c_longlong, Key>,
     /// Their finalizers wait for the next pass.
     deleted: VecDeque<Timer>,
@@ -56,7 +56,7 @@ pub(super) struct TimeEvents {
 impl TimeEvents {
     pub(super) fn new(clock: Stopwatch) -> Self {
         let table = Table {
-            timers: Timers::new(),
+            timers: TimerTable::new(),
             keys: BTreeMap::new(),
             deleted: VecDeque::new(),
             is_closed: false,

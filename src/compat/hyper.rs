@@ -61,7 +61,7 @@ impl<T: AsyncRead + Unpin> rt::Read for Io<T> {
     ) -> Poll<io::Result<()>> {
         let (io, el) = &mut *self.get_mut().inner;
         // hyper's buffer is uninitialised. Copying what arrived beats zeroing all of it.
-        el.with_read_buffer(|buffer| {
+        el.outbox().with_read_buffer(|buffer| {
             let room = cursor.remaining().min(buffer.len());
             let length = ready!(Pin::new(io).poll_read(cx, &mut buffer[..room]))?;
             cursor.put_slice(&buffer[..length]);

@@ -23,7 +23,9 @@ pub struct Builder {
     pub(crate) limits: Limits,
     pub(super) max_buffered: Option<usize>,
     pub(crate) defer_flush: bool,
+    pub(crate) flush_early: bool,
     pub(crate) output_barrier: bool,
+    pub(super) spin_before_sleep: Duration,
     pub(crate) accepts_per_turn: usize,
     pub(crate) max_blocking_threads: usize,
     pub(super) propagate_panics: bool,
@@ -39,7 +41,9 @@ impl Default for Builder {
             limits: Limits::new(),
             max_buffered: None,
             defer_flush: false,
+            flush_early: false,
             output_barrier: false,
+            spin_before_sleep: Duration::ZERO,
             accepts_per_turn: 32,
             max_blocking_threads: 64,
             propagate_panics: false,
@@ -89,6 +93,49 @@ impl Builder {
     /// kernel. A task that flushes and then blocks the thread has sent nothing.
     pub fn defer_flush(mut self, on: bool) -> Self {
         self.defer_flush = on;
+        self
+    }
+
+    /// Lets the loop send between two handlers, timers or task polls, once replies have waited
+    /// longer than sending them would take. It is off by default, and on under [`run`](crate::run).
+    ///
+    /// Without it, a finished reply waits for every other handler of its turn. Turn it on if
+    /// handlers compute. Quick handlers, pipelines and wide fan-outs still get one send for
+    /// each connection and turn.
+    ///
+    /// The loop never sends in the middle of a handler or a poll. But output may now leave
+    /// before the [before-sleep hooks](Handle::before_sleep) have run, so a hook that commits
+    /// needs the [barrier](Self::output_barrier). Under the barrier this setting does nothing.
+    /// Under the [manual clock](Self::manual_clock), only [`Handle::advance`] counts as waiting.
+    ///
+    /// ```
+    /// let el = aeloop::EventLoop::builder().flush_early(true).build()?;
+    /// # std::io::Result::Ok(())
+    /// ```
+    pub fn flush_early(mut self, on: bool) -> Self {
+        self.flush_early = on;
+        self
+    }
+
+    /// Has the loop poll without blocking for up to `duration` after a turn that did work, before
+    /// it sleeps. The default is zero.
+    ///
+    /// A request that comes meanwhile is answered sooner, as no thread has to be woken. The price
+    /// is CPU time: a loop whose events are less than `duration` apart uses a whole core. An idle
+    /// loop still sleeps.
+    ///
+    /// The spin is part of the wait. Timers and other threads end it, no hook runs, and
+    /// [`Stats`](crate::Stats) counts it as idle. It applies only where the loop itself would
+    /// block, so not under the tokio bridge, a host or the [manual clock](Self::manual_clock).
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// let el = aeloop::EventLoop::builder().spin_before_sleep(Duration::from_micros(200)).build()?;
+    /// # std::io::Result::Ok(())
+    /// ```
+    pub fn spin_before_sleep(mut self, duration: Duration) -> Self {
+        self.spin_before_sleep = duration;
         self
     }
 
@@ -217,7 +264,9 @@ impl fmt::Debug for Builder {
             .field("limits", &self.limits)
             .field("max_buffered", &self.max_buffered)
             .field("defer_flush", &self.defer_flush)
+            .field("flush_early", &self.flush_early)
             .field("output_barrier", &self.output_barrier)
+            .field("spin_before_sleep", &self.spin_before_sleep)
             .field("manual_clock", &self.manual_clock)
             .finish_non_exhaustive()
     }

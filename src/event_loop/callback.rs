@@ -9,11 +9,11 @@ use super::Handle;
 use crate::insight::{Report, Work};
 use crate::tables::tasks::Origin;
 
-/// A user's closure. Its caller holds a clone of the `Rc`, so it may remove or
-/// replace itself, and is dropped as soon as it returns.
+/// A user's closure. Whoever calls it holds a clone of the `Rc`. So the closure may remove or
+/// replace itself, and is then dropped as soon as it returns.
 pub(crate) struct Callback<F: ?Sized> {
     origin: Origin,
-    /// Borrowed means running. Nothing else borrows it.
+    /// It is borrowed exactly while it runs.
     closure: RefCell<F>,
 }
 
@@ -48,7 +48,7 @@ impl<F: ?Sized> Callback<F> {
 impl Handle {
     #[inline]
     pub(super) fn start_timing(&self) -> Option<Instant> {
-        self.core.config.stall_threshold.map(|_| Instant::now())
+        self.config().stall_threshold.map(|_| Instant::now())
     }
 
     #[inline]
@@ -60,7 +60,7 @@ impl Handle {
 
     #[cold]
     fn check_for_stall(&self, duration: Duration, kind: Work, origin: Origin) {
-        if Some(duration) > self.core.config.stall_threshold {
+        if Some(duration) > self.config().stall_threshold {
             self.report(Report::Stall { kind, duration, origin });
         }
     }

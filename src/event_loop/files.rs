@@ -1,10 +1,12 @@
-//! The loop's descriptors: their limit, and the step that runs their handlers.
+//! The loop's descriptors: their limit, and step 6 of a turn, which runs their handlers.
 
 use std::io;
 use std::rc::{Rc, Weak};
 
-use super::{Handle, Source};
-use crate::sys::{Batch, Events};
+use super::turn::{Driver, take_current};
+use super::{Flags, Handle, Source};
+use crate::sys::{Batch, Events, Token};
+use crate::tables::clock::Nanos;
 
 /// # Limiting descriptors
 impl Handle {
@@ -40,31 +42,37 @@ impl Handle {
         self.core.files.borrow().check_room()
     }
 
-    /// Dispatches `source` with the next file handlers, ready or not.
+    /// Has the next file step dispatch `source`, whether or not its descriptor is ready.
     pub(crate) fn inject(&self, source: Weak<dyn Source>) {
         self.core.injected.borrow_mut().push_back(source);
-        self.alert_host();
+        self.core.host.wake();
     }
 
     pub(super) fn sources(&self) -> impl Iterator<Item = Rc<dyn Source>> + use<> {
         let mut sources = self.core.files.borrow().sources();
-        // One that has left the table may still have a last call for its handlers.
+        // A source that has left the table may still have a last handler to call.
         sources.extend(self.core.injected.borrow().iter().cloned());
         sources.into_iter().filter_map(|source| source.upgrade())
     }
 
+    /// Whether the kernel watches any descriptor for the loop.
+    pub(super) fn has_interest(&self) -> bool {
+        self.core.files.borrow().has_interest() || self.core.foreign.descriptors() > 0
+    }
+
+    /// Prepares the kernel's queue for a wait. With `enable`, disabled descriptors return to it.
     #[inline]
-    pub(super) fn rearm(&self, unmute: bool) {
-        if let Some(foreign) = self.foreign().filter(|_| unmute) {
-            foreign.unmute();
+    pub(super) fn rearm(&self, enable: bool) {
+        if enable {
+            self.core.foreign.enable_all();
         }
         if self.core.files.borrow().needs_rearm() {
-            self.rearm_files(unmute);
+            self.rearm_files(enable);
         }
     }
 
-    fn rearm_files(&self, unmute: bool) {
-        let refused = self.core.files.borrow_mut().rearm(unmute);
+    fn rearm_files(&self, enable: bool) {
+        let refused = self.core.files.borrow_mut().rearm(enable);
         for (source, error) in refused {
             log::warn!(target: "aeloop", "gave up a descriptor, perhaps already closed: {error}");
             if let Some(source) = source.upgrade() {
@@ -73,51 +81,72 @@ impl Handle {
         }
     }
 
-    /// Waits from `now` to `until` at most, in real time.
+    /// Fills `events`, waiting from `now` to `until` at most, in real time.
     #[inline]
-    pub(super) fn wait_for_files(&self, now: u64, until: u64, batch: &mut Batch) -> io::Result<()> {
-        let files = &mut *self.core.files.borrow_mut();
-        if files.poller.fit(files.len() + self.foreign_descriptors()) {
+    pub(super) fn poll_files(
+        &self,
+        now: Nanos,
+        until: Nanos,
+        driver: &Driver<'_>,
+        events: &mut Batch,
+    ) -> io::Result<()> {
+        let (files, foreign) = (&mut *self.core.files.borrow_mut(), &self.core.foreign);
+        let is_past_peak = files.poller.fit(files.len() + foreign.descriptors());
+        if is_past_peak {
             files.shrink();
-            batch.shrink_to_fit();
+            events.shrink_to_fit();
         }
-        files.poller.wait(now, until, batch)?;
-        if self.has_rust() {
-            files.sift(batch);
+        files.poller.wait(now, until, events)?;
+        // A hook may have added the loop's first descriptor since the driver began this turn.
+        if driver.runs_rust() || files.len() > 0 {
+            files.filter_events(events, |token| foreign.owns(token));
         }
         Ok(())
     }
 
-    /// Nothing will consume this readiness, so waiting again would spin on it.
-    pub(super) fn mute(&self, batch: &Batch, may_wait: bool) {
-        for &(token, _) in batch {
-            match self.foreign() {
-                Some(foreign) if token.is_foreign() && may_wait => foreign.mute(token),
-                // Ours are muted even without a wait: unmuting brings back a dropped edge.
-                _ => self.core.files.borrow_mut().mute(token),
+    /// Takes reported descriptors out of the kernel's queue, in a turn that runs no handlers.
+    /// Nothing will consume their readiness, so every later wait would end at once.
+    pub(super) fn disable_reported(&self, events: &Batch, flags: Flags) {
+        for &(token, _) in events {
+            if !self.core.foreign.owns(token) {
+                // Even a turn that does not wait has used up an edge-triggered event. Enabling
+                // the descriptor later makes the kernel report it again.
+                self.core.files.borrow_mut().disable(token);
+            } else if !flags.contains(Flags::DONT_WAIT) {
+                self.core.foreign.disable(token);
             }
         }
     }
 
+    /// Step 6. Returns how many descriptors were reported or injected.
     #[inline]
-    pub(super) fn run_file_handlers(&self, batch: &mut Batch) -> usize {
-        let count = batch.len() + self.core.injected.borrow().len();
-        for &(token, events) in batch.iter() {
-            if let Some(foreign) = self.foreign().filter(|_| token.is_foreign()) {
-                foreign.run_file_handlers(token, events);
-                continue;
+    pub(super) fn files_step(&self, flags: Flags, mut events: Batch) -> usize {
+        let mut count = 0;
+        if flags.contains(Flags::FILES) {
+            count = events.len() + self.core.injected.borrow().len();
+            for &(token, ready) in &events {
+                self.dispatch(token, ready);
             }
-            let source = self.core.files.borrow().source(token).and_then(Weak::upgrade);
-            if let Some(source) = source {
-                source.dispatch(events);
-            }
-        }
-        batch.clear();
-        for source in super::turn::take_current(&self.core.injected) {
-            if let Some(source) = source.upgrade() {
-                source.dispatch(Events::empty());
+            events.clear();
+            for source in take_current(&self.core.injected) {
+                if let Some(source) = source.upgrade() {
+                    source.dispatch(Events::empty());
+                }
             }
         }
+        self.core.event_list.set(events);
         count
+    }
+
+    #[inline]
+    fn dispatch(&self, token: Token, ready: Events) {
+        if self.core.foreign.owns(token) {
+            return self.core.foreign.run_file_handlers(self, token, ready);
+        }
+        // The source is looked up only now, as an earlier handler may have removed it.
+        let source = self.core.files.borrow().source(token).and_then(Weak::upgrade);
+        if let Some(source) = source {
+            source.dispatch(ready);
+        }
     }
 }

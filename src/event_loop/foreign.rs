@@ -1,16 +1,21 @@
-//! Descriptors, timers and hooks that are kept outside the loop, and served by its turn.
+//! What a C program adds to the steps of a turn: its own descriptors, timers and hooks.
+//!
+//! A build without the C library has `foreign/absent.rs` in place of this file.
 
-#[cfg(feature = "capi")]
-mod driver;
+mod turns;
 
+use std::cell::OnceCell;
 use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
-use super::{Handle, Phase};
+pub(super) use turns::Driver;
+
+use super::{Builder, Handle, Phase};
 use crate::sys::{Events, Token};
 use crate::tables::clock::{NEVER, Nanos};
 
-/// Its descriptors are in the loop's kernel queue, under foreign tokens.
-pub(crate) trait Foreign {
+/// A C program's tables. Its descriptors are in the loop's kernel queue, under foreign tokens.
+pub(crate) trait Program {
     fn run_hook(&self, phase: Phase);
     fn run_file_handlers(&self, token: Token, events: Events);
     fn run_timers(&self) -> usize;
@@ -19,30 +24,86 @@ pub(crate) trait Foreign {
     fn next_deadline(&self) -> Nanos;
     fn dont_wait(&self) -> bool;
     fn stop(&self) -> &AtomicBool;
-    /// Keeps a descriptor from ending another wait, until `unmute`.
-    fn mute(&self, token: Token);
-    fn unmute(&self);
+    /// Keeps a descriptor from ending another wait, until `enable_all`.
+    fn disable(&self, token: Token);
+    fn enable_all(&self);
 }
 
-impl Handle {
-    #[inline]
-    pub(super) fn foreign(&self) -> Option<&dyn Foreign> {
-        self.core.foreign.as_deref().filter(|_| cfg!(feature = "capi"))
-    }
+/// The steps call this on every loop. It does nothing unless a C program made the loop.
+#[derive(Default)]
+pub(super) struct Foreign {
+    program: Option<Box<dyn Program>>,
+    /// Settings that Rust gave the loop after the program had made it.
+    config: OnceCell<Builder>,
+}
 
-    /// False while a foreign program has the loop to itself, so that steps can be skipped.
+impl Foreign {
     #[inline]
-    pub(super) fn has_rust(&self) -> bool {
-        !cfg!(feature = "capi") || self.core.has_rust.get()
-    }
-
-    #[inline]
-    pub(super) fn foreign_descriptors(&self) -> usize {
-        self.foreign().map_or(0, Foreign::descriptors)
+    pub(super) fn config(&self) -> Option<&Builder> {
+        self.config.get()
     }
 
     #[inline]
-    pub(super) fn foreign_deadline(&self) -> Nanos {
-        self.foreign().map_or(NEVER, Foreign::next_deadline)
+    pub(super) fn run_hook(&self, _: &Handle, phase: Phase) {
+        if let Some(program) = &self.program {
+            program.run_hook(phase);
+        }
+    }
+
+    /// Whether the token names one of the program's descriptors.
+    #[inline]
+    pub(super) fn owns(&self, token: Token) -> bool {
+        token.is_foreign()
+    }
+
+    #[inline]
+    pub(super) fn run_file_handlers(&self, _: &Handle, token: Token, events: Events) {
+        if let Some(program) = &self.program {
+            program.run_file_handlers(token, events);
+        }
+    }
+
+    #[inline]
+    pub(super) fn run_timers(&self, _: &Handle) -> usize {
+        self.program.as_ref().map_or(0, |program| program.run_timers())
+    }
+
+    #[inline]
+    pub(super) fn descriptors(&self) -> usize {
+        self.program.as_ref().map_or(0, |program| program.descriptors())
+    }
+
+    #[inline]
+    pub(super) fn next_deadline(&self) -> Nanos {
+        self.program.as_ref().map_or(NEVER, |program| program.next_deadline())
+    }
+
+    #[inline]
+    pub(super) fn dont_wait(&self) -> bool {
+        self.program.as_ref().is_some_and(|program| program.dont_wait())
+    }
+
+    #[inline]
+    pub(super) fn is_stopped(&self) -> bool {
+        self.program.as_ref().is_some_and(|program| program.stop().load(Acquire))
+    }
+
+    pub(super) fn clear_stop(&self) {
+        if let Some(program) = &self.program {
+            program.stop().store(false, Relaxed);
+        }
+    }
+
+    pub(super) fn disable(&self, token: Token) {
+        if let Some(program) = &self.program {
+            program.disable(token);
+        }
+    }
+
+    #[inline]
+    pub(super) fn enable_all(&self) {
+        if let Some(program) = &self.program {
+            program.enable_all();
+        }
     }
 }

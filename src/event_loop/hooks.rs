@@ -1,12 +1,14 @@
-//! Before-sleep and after-sleep hooks.
+//! Steps 1 and 5 of a turn: the before-sleep and after-sleep hooks.
 
 use std::cell::RefCell;
 use std::ops::Range;
 use std::rc::Rc;
 
-use super::{Callback, Handle, HookFn};
+use super::turn::Driver;
+use super::{Callback, Flags, Handle, HookFn};
 use crate::insight::Work;
 use crate::tables::hooks::Hooks;
+use crate::unwind::FirstPanic;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Phase {
@@ -56,7 +58,7 @@ impl Handle {
         removed.is_some()
     }
 
-    pub(super) fn hooks(&self, phase: Phase) -> &RefCell<Hooks<Rc<Callback<HookFn>>>> {
+    fn hooks(&self, phase: Phase) -> &RefCell<Hooks<Rc<Callback<HookFn>>>> {
         match phase {
             Phase::BeforeSleep => &self.core.before_sleep,
             Phase::AfterSleep => &self.core.after_sleep,
@@ -66,17 +68,44 @@ impl Handle {
     fn add_hook(&self, phase: Phase, hook: Rc<Callback<HookFn>>) -> HookId {
         let id = self.hooks(phase).borrow_mut().push(hook);
         let id = HookId { serial: self.core.serial, phase, id };
-        if self.core.closed.get() {
+        if self.is_closed() {
             self.remove_hook(id);
         }
         self.core.was_busy.set(true);
-        self.alert_host();
+        self.core.host.wake();
         id
     }
 
-    /// A hook added on the way waits for the next round.
+    /// Step 1. Returns whether the round of hooks committed, which the barrier waits for.
     #[inline]
-    pub(super) fn run_hooks(&self, phase: Phase) {
+    pub(super) fn before_sleep_step(&self, flags: Flags, driver: &Driver<'_>) -> bool {
+        if !flags.contains(Flags::BEFORE_SLEEP) {
+            return false;
+        }
+        self.core.foreign.run_hook(self, Phase::BeforeSleep);
+        driver.runs_rust() && self.run_before_sleep_hooks()
+    }
+
+    /// Returns whether the round committed.
+    pub(super) fn run_before_sleep_hooks(&self) -> bool {
+        self.outbox().run_round(|| self.run_hooks(Phase::BeforeSleep))
+    }
+
+    /// Step 5.
+    #[inline]
+    pub(super) fn after_sleep_step(&self, flags: Flags, driver: &Driver<'_>) {
+        self.clock().cache_latest();
+        if flags.contains(Flags::AFTER_SLEEP) {
+            self.core.foreign.run_hook(self, Phase::AfterSleep);
+            if driver.runs_rust() {
+                self.run_hooks(Phase::AfterSleep);
+            }
+        }
+    }
+
+    /// A hook that is added meanwhile waits for the next round.
+    #[inline]
+    fn run_hooks(&self, phase: Phase) {
         let hooks = self.hooks(phase);
         let mut walk = hooks.borrow().walk();
         while !walk.is_empty() {
@@ -87,6 +116,18 @@ impl Handle {
     #[inline(never)]
     fn run_next_hook(&self, hooks: &RefCell<Hooks<Rc<Callback<HookFn>>>>, walk: &mut Range<u64>) {
         let hook = hooks.borrow().next(walk);
-        hook.and_then(|hook| hook.call(self, Work::Hook, |hook| hook(self)));
+        if let Some(hook) = hook {
+            hook.call(self, Work::Hook, |hook| hook(self));
+        }
+    }
+
+    /// Drops the hooks of a closed loop.
+    pub(super) fn drop_hooks(&self, panics: &mut FirstPanic) {
+        for phase in [Phase::BeforeSleep, Phase::AfterSleep] {
+            loop {
+                let Some(hook) = self.hooks(phase).borrow_mut().pop() else { break };
+                panics.catch(|| drop(hook));
+            }
+        }
     }
 }

@@ -1,8 +1,5 @@
 //! Driving the loop from another event loop.
 
-#[cfg(feature = "tokio")]
-mod guest;
-
 use std::io;
 use std::os::fd::OwnedFd;
 use std::time::Duration;
@@ -37,7 +34,7 @@ impl Handle {
     /// # std::io::Result::Ok(())
     /// ```
     pub fn run_until_idle(&self) -> io::Result<()> {
-        while self.turn()? > 0 || self.core.outbox.has_progress.get() {}
+        while self.turn()? > 0 || self.outbox().is_flush_requested() {}
         Ok(())
     }
 
@@ -79,35 +76,21 @@ impl Handle {
     #[must_use]
     pub fn next_timeout(&self) -> Option<Duration> {
         self.rearm(true);
-        self.core.tasks.inbox.listen();
+        self.tasks().inbox().listen();
         if self.core.was_busy.get() || self.has_ready_work(Flags::FULL_TURN) {
             return Some(Duration::ZERO);
         }
-        self.core.host_is_waiting.set(true);
-        Some(Duration::from_nanos(self.next_deadline()?.saturating_sub(self.core.clock.now())))
+        self.core.host.is_waiting.set(true);
+        Some(Duration::from_nanos(self.next_deadline()?.saturating_sub(self.clock().now())))
     }
 
-    /// For turns that are not the host's own. If it is waiting, it is told when they end.
-    pub(super) fn displace_host(&self) -> impl Drop {
-        scopeguard::guard(self.core.host_is_waiting.get(), |was_waiting| {
+    /// Call this before turns that the host did not ask for. They may change the loop's
+    /// timeout, so a host that was waiting is woken when the guard is dropped.
+    pub(super) fn wake_host_afterwards(&self) -> impl Drop {
+        scopeguard::guard(self.core.host.is_waiting.get(), |was_waiting| {
             if was_waiting {
-                self.core.tasks.inbox.interrupt();
+                self.tasks().inbox().interrupt();
             }
         })
-    }
-
-    #[cfg(not(feature = "tokio"))]
-    pub(super) fn is_host_budget_spent(&self) -> bool {
-        false
-    }
-
-    /// Tells a waiting host of work that its timeout did not allow for.
-    #[inline]
-    pub(super) fn alert_host(&self) {
-        self.core.tasks.wake_host();
-        if self.core.host_is_waiting.get() {
-            self.core.host_is_waiting.set(false);
-            self.core.tasks.inbox.interrupt();
-        }
     }
 }

@@ -4,7 +4,6 @@ mod builder;
 mod callback;
 mod current;
 mod files;
-mod foreign;
 mod hooks;
 mod host;
 mod outbox;
@@ -16,11 +15,19 @@ mod tasks;
 mod teardown;
 mod timers;
 mod turn;
+mod wait;
+
+// These two are all that the loop knows of the bridges. Each is empty without its feature.
+#[cfg_attr(not(feature = "capi"), path = "foreign/absent.rs")]
+pub(crate) mod foreign;
+#[cfg_attr(not(feature = "tokio"), path = "guest/absent.rs")]
+mod guest;
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::ops::Deref;
 use std::rc::{Rc, Weak};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Instant;
 use std::{fmt, io};
@@ -28,21 +35,26 @@ use std::{fmt, io};
 pub use builder::Builder;
 pub(crate) use callback::Callback;
 pub use current::EnterGuard;
-pub(crate) use foreign::Foreign;
+use foreign::Foreign;
 pub use hooks::HookId;
 pub(crate) use hooks::Phase;
-pub(crate) use scheduler::Cost;
+use outbox::Outbox;
+pub use run::run;
+use scheduler::Scheduler;
 pub(crate) use source::{Registration, Source, closed_error};
+pub(crate) use tasks::Cost;
+use tasks::Tasks;
 pub(crate) use timers::Action;
+use timers::Timers;
 pub use turn::Flags;
 
 use crate::insight::Counters;
+use crate::registry::Mailbox;
 use crate::sys::{Batch, Bell, Poller, Process};
-use crate::tables::clock::{Clock, Nanos};
+use crate::tables::clock::Clock;
 use crate::tables::files::Files;
 use crate::tables::hooks::Hooks;
-use crate::tables::tasks::Tasks;
-use crate::tables::timers::Timers;
+use crate::tables::host::Host;
 
 static LOOPS_BUILT: AtomicU32 = AtomicU32::new(0);
 
@@ -98,43 +110,44 @@ pub struct Handle {
 
 type HookFn = dyn FnMut(&Handle);
 
-/// Private to this module. The layers above ask `Handle` for what they mean.
+/// The loop's state. The layers above reach only the parts that `Handle` lends them.
 struct Core {
     serial: u32,
+    /// The process that the loop belongs to.
     process: Cell<Process>,
     config: Builder,
-    clock: Clock,
     counters: Counters,
-    closed: Cell<bool>,
+    /// True once the loop takes no new work. It may still be sending output.
+    is_closed: Cell<bool>,
+    /// True once it has stopped sending, too.
+    is_torn_down: Cell<bool>,
+    has_printed_loss: Cell<bool>,
 
     files: RefCell<Files<Weak<dyn Source>>>,
     /// How many sources have callbacks, and so keep `run` going.
     active_sources: Cell<usize>,
-    /// Sources with news that the kernel cannot report.
+    /// Sources that have a handler to call although the kernel reports nothing for them.
     injected: RefCell<VecDeque<Weak<dyn Source>>>,
-    spare_batch: Cell<Batch>,
-    outbox: outbox::Outbox,
-    foreign: Option<Box<dyn Foreign>>,
-    has_rust: Cell<bool>,
-
-    timers: RefCell<Timers<Action>>,
-    cached_time: Cell<Nanos>,
-    /// While there are any, a manual clock does not jump.
-    clock_holds: Cell<usize>,
+    /// The list that a poll fills, kept between turns for its allocation.
+    event_list: Cell<Batch>,
     before_sleep: RefCell<Hooks<Rc<Callback<HookFn>>>>,
     after_sleep: RefCell<Hooks<Rc<Callback<HookFn>>>>,
-
-    tasks: Rc<Tasks>,
-    scheduler: scheduler::Scheduler,
+    outbox: Outbox,
+    timers: Timers,
+    tasks: Tasks,
+    scheduler: Scheduler,
+    host: Rc<Host>,
+    foreign: Foreign,
 
     last_flags: Cell<Flags>,
     stop: Cell<bool>,
+    /// True if `stop` must outlast the start of the next `run`.
     is_stop_kept: Cell<bool>,
     dont_wait: Cell<bool>,
     running_since: Cell<Option<Instant>>,
-    /// Whether the last turn ran anything, so that the hooks are due a round.
+    /// True if the last turn ran anything. A host must then take another before it sleeps, so
+    /// that the hooks and the flush follow that work.
     was_busy: Cell<bool>,
-    host_is_waiting: Cell<bool>,
 }
 
 impl EventLoop {
@@ -151,7 +164,7 @@ impl EventLoop {
         let (clock, bell) = (Clock::new(config.manual_clock), Bell::default());
         let mut poller = Poller::new(config.backend, clock.real)?;
         poller.add_alarm_and_bell(&bell)?;
-        let el = Self::from_parts(config, clock, poller, bell, None)?;
+        let el = Self::from_parts(config, clock, poller, bell, Foreign::default())?;
         current::add_loop(&el);
         Ok(el)
     }
@@ -161,37 +174,38 @@ impl EventLoop {
         clock: Clock,
         poller: Poller,
         bell: Bell,
-        foreign: Option<Box<dyn Foreign>>,
+        foreign: Foreign,
     ) -> io::Result<Self> {
+        let inbox = Arc::new(Mailbox::new(bell));
+        let host = Rc::new(Host::new(Arc::clone(&inbox)));
         let core = Core {
             serial: LOOPS_BUILT.fetch_add(1, Ordering::Relaxed),
             process: Cell::new(Process::current()?),
-            clock,
             config,
             counters: Counters::default(),
-            closed: Cell::default(),
+            is_closed: Cell::new(false),
+            is_torn_down: Cell::new(false),
+            has_printed_loss: Cell::new(false),
             files: RefCell::new(Files::new(poller)),
-            active_sources: Cell::default(),
+            active_sources: Cell::new(0),
             injected: RefCell::default(),
-            spare_batch: Cell::default(),
-            outbox: Default::default(),
-            has_rust: Cell::new(foreign.is_none()),
-            foreign,
-            timers: RefCell::new(Timers::new()),
-            cached_time: Cell::default(),
+            event_list: Cell::default(),
             before_sleep: RefCell::new(Hooks::new()),
             after_sleep: RefCell::new(Hooks::new()),
-            tasks: Rc::new(Tasks::new(bell)?),
-            scheduler: Default::default(),
-            clock_holds: Cell::default(),
+            outbox: Outbox::new(Rc::clone(&host)),
+            timers: Timers::new(clock, Rc::clone(&host)),
+            tasks: Tasks::new(inbox, Rc::clone(&host))?,
+            scheduler: Scheduler::default(),
+            host,
+            foreign,
             last_flags: Cell::new(Flags::empty()),
-            stop: Cell::default(),
-            is_stop_kept: Cell::default(),
-            dont_wait: Cell::default(),
-            running_since: Cell::default(),
+            stop: Cell::new(false),
+            is_stop_kept: Cell::new(false),
+            dont_wait: Cell::new(false),
+            running_since: Cell::new(None),
             was_busy: Cell::new(true),
-            host_is_waiting: Cell::default(),
         };
+        core.outbox.configure(&core.config);
         Ok(EventLoop { handle: Handle { core: Rc::new(core) } })
     }
 
@@ -225,13 +239,33 @@ impl Handle {
     }
 
     #[inline]
+    pub(crate) fn outbox(&self) -> &Outbox {
+        &self.core.outbox
+    }
+
+    #[inline]
+    pub(crate) fn timers(&self) -> &Timers {
+        &self.core.timers
+    }
+
+    #[inline]
+    pub(crate) fn clock(&self) -> &Clock {
+        &self.core.timers.clock
+    }
+
+    #[inline]
+    pub(crate) fn tasks(&self) -> &Tasks {
+        &self.core.tasks
+    }
+
+    #[inline]
     pub(crate) fn config(&self) -> &Builder {
-        &self.core.config
+        self.core.foreign.config().unwrap_or(&self.core.config)
     }
 
     #[inline]
     pub(crate) fn is_closed(&self) -> bool {
-        self.core.closed.get()
+        self.core.is_closed.get()
     }
 
     /// Whether this is a forked child's copy, whose descriptors are the parent's too.
@@ -256,7 +290,7 @@ impl fmt::Debug for Handle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Handle")
             .field("backend", &self.backend_name())
-            .field("closed", &self.core.closed.get())
+            .field("closed", &self.core.is_closed.get())
             .finish_non_exhaustive()
     }
 }

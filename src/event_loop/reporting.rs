@@ -18,42 +18,42 @@ impl Handle {
     /// ```
     #[must_use]
     pub fn stats(&self) -> Stats {
-        let Core { counters, files, .. } = &*self.core;
+        let Core { counters, files, outbox, .. } = &*self.core;
         let current_run =
             self.core.running_since.get().map_or(Duration::ZERO, |since| since.elapsed());
         Stats {
             turns: counters.turns.get(),
             events: counters.events.get(),
             task_polls: counters.task_polls.get(),
-            writes: counters.writes.get(),
-            sends: counters.sends.get(),
+            writes: outbox.writes.get(),
+            sends: outbox.sends.get(),
             control_calls: files.borrow().control_calls(),
-            tasks: self.core.tasks.unfinished(),
-            timers: self.core.timers.borrow().len(),
+            tasks: self.tasks().table.unfinished(),
+            timers: self.timers().len(),
             watches: files.borrow().len(),
-            buffered_bytes: self.core.outbox.unsent(),
-            input_bytes: self.core.outbox.unconsumed.get(),
+            buffered_bytes: outbox.unsent(),
+            input_bytes: outbox.unconsumed(),
             busy: (counters.running.get() + current_run).saturating_sub(counters.idle.get()),
             idle: counters.idle.get(),
         }
     }
 
+    /// Reports lost output. If nobody listens to reports, the first loss goes to standard error.
     pub(crate) fn report_unsent(&self, bytes: usize, error: io::Error) {
-        let outbox = &self.core.outbox;
-        outbox.lost.update(|lost| lost.wrapping_add(bytes));
+        self.outbox().lost.update(|lost| lost.wrapping_add(bytes));
         let report = Report::Unsent { bytes, error };
-        let is_heard = self.core.config.on_report.is_some()
+        let is_heard = self.config().on_report.is_some()
             || log::log_enabled!(target: "aeloop", log::Level::Warn);
-        if is_heard || outbox.has_printed_loss.replace(true) {
+        if is_heard || self.core.has_printed_loss.replace(true) {
             return self.report(report);
         }
         let advice = "to see further reports, use `Builder::on_report` or install a logger";
-        // There is nowhere left to say that this failed.
+        // If standard error fails too, there is nowhere left to report it.
         let _ = io::stderr().write_all(format!("aeloop: {report} ({advice})\n").as_bytes());
     }
 
     pub(crate) fn report(&self, report: Report) {
-        match &self.core.config.on_report {
+        match &self.config().on_report {
             Some(on_report) => on_report(&report),
             None => log::warn!(target: "aeloop", "{report}"),
         }

@@ -4,14 +4,70 @@ use std::io;
 use std::panic::Location;
 use std::pin::pin;
 use std::rc::Rc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::task::Context;
 use std::time::Instant;
 
 use super::scheduler::MainFuture;
 use super::turn::Driver;
-use super::{Flags, Handle, closed_error};
+use super::{EventLoop, Flags, Handle, closed_error};
 use crate::tables::tasks;
+
+/// Runs `future` on a new loop, and returns its output. It serves for `main` and for a `#[test]`.
+///
+/// When the future ends, the tasks, timers and handlers that are left over are dropped. Output
+/// that sockets have accepted then gets the [drain timeout](crate::Limits::drain_timeout) to
+/// reach its peers.
+///
+/// Make sockets and sleeps inside an `async` block, because the argument is evaluated before
+/// the loop exists.
+///
+/// # Panics
+///
+/// With the cause, if no loop can be made or its poll fails. A panic of `future`, a callback or
+/// a hook unwinds through this call.
+///
+/// ```
+/// let answer = aeloop::run(async {
+///     let task = aeloop::spawn(async { 6 * 7 });
+///     task.await.unwrap()
+/// });
+/// assert_eq!(answer, 42);
+/// ```
+///
+/// # Other settings
+///
+/// The loop has [`flush_early`](crate::Builder::flush_early) on, so a reply may leave before the
+/// next round of hooks. A hook that commits a log must come before the replies, and therefore
+/// needs the [barrier](crate::Builder::output_barrier). For that and any other setting, use the
+/// builder:
+///
+/// ```
+/// use std::time::Duration;
+///
+/// let el = aeloop::EventLoop::builder().output_barrier(true).build()?;
+/// el.before_sleep(|_| { /* commit */ });
+/// el.block_on(async { /* serve */ });
+/// el.shutdown(Duration::from_secs(5))?;
+/// # std::io::Result::Ok(())
+/// ```
+#[track_caller]
+pub fn run<F: Future>(future: F) -> F::Output {
+    let el = EventLoop::for_run();
+    let output = el.block_on(future);
+    el.finish_run();
+    output
+}
+
+impl EventLoop {
+    /// The loop of [`run`], and of the tokio bridge's function of that name.
+    #[track_caller]
+    pub(crate) fn for_run() -> Self {
+        match Self::builder().flush_early(true).build() {
+            Ok(el) => el,
+            Err(error) => panic!("`run` cannot make an event loop: {error}"),
+        }
+    }
+}
 
 /// # Running
 impl Handle {
@@ -35,8 +91,8 @@ impl Handle {
     /// loop usable.
     pub fn run(&self) -> io::Result<()> {
         self.check_open()?;
-        let _running = (self.displace_host(), self.start_running());
-        self.forget_stop();
+        let _running = (self.wake_host_afterwards(), self.start_running());
+        self.clear_stop();
         loop {
             self.take_turn(Flags::FULL_TURN, &mut Driver::Run)?;
             self.check_open()?;
@@ -52,22 +108,23 @@ impl Handle {
         self.core.stop.set(true);
     }
 
-    /// A stop that the next `run` keeps, where it forgets any other.
+    /// Like `stop`, but not cleared when the next `run` starts.
     pub(crate) fn stop_this_run_or_next(&self) {
         self.core.is_stop_kept.set(true);
         self.stop();
     }
 
-    pub(crate) fn forget_stop(&self) {
+    pub(crate) fn clear_stop(&self) {
         self.core.stop.set(self.core.is_stop_kept.get());
-        self.foreign().inspect(|foreign| foreign.stop().store(false, Relaxed));
+        self.core.foreign.clear_stop();
     }
 
     #[inline]
     pub(super) fn is_stopped(&self) -> bool {
-        self.core.stop.get() || self.foreign().is_some_and(|foreign| foreign.stop().load(Acquire))
+        self.core.stop.get() || self.core.foreign.is_stopped()
     }
 
+    /// If `stop` was called, ends the run with a last flush and returns true.
     #[inline]
     pub(crate) fn finish_if_stopped(&self) -> bool {
         let is_stopped = self.is_stopped();
@@ -82,7 +139,7 @@ impl Handle {
     ///
     /// Other tasks and callbacks run meanwhile, and stay on the loop afterwards. If
     /// the last turn left output, the hooks and the flush run once more. A callback or
-    /// task may call this too. The nested turns pass by whatever is running, so `future`
+    /// task may call this too. The nested turns skip whatever is running, so `future`
     /// must not wait for that.
     ///
     /// On a thread with several loops, make sleeps and sockets inside an `async` block:
@@ -104,7 +161,7 @@ impl Handle {
         let mut output = None;
         let poll =
             &mut |cx: &mut Context<'_>| future.as_mut().poll(cx).map(|value| output = Some(value));
-        let slot = self.core.tasks.insert(None, Location::caller());
+        let slot = self.tasks().table.insert(None, Location::caller());
         if let Err(error) = self.run_main(MainFuture { slot, poll, is_done: false }) {
             panic!("`block_on` cannot run the loop: {error}");
         }
@@ -112,8 +169,8 @@ impl Handle {
     }
 
     fn run_main(&self, main: MainFuture<'_>) -> io::Result<()> {
-        let _slot = scopeguard::guard(main.slot, |slot| self.core.tasks.release(slot));
-        let _running = (self.displace_host(), self.start_running());
+        let _slot = scopeguard::guard(main.slot, |slot| self.tasks().table.release(slot));
+        let _running = (self.wake_host_afterwards(), self.start_running());
         let mut driver = Driver::BlockOn(main);
         while !matches!(driver, Driver::BlockOn(MainFuture { is_done: true, .. })) {
             self.check_open()?;
@@ -131,7 +188,7 @@ impl Handle {
     /// [`stop`](Self::stop).
     ///
     /// A callback or task may call this to serve others during long work. The
-    /// nested turn passes by whatever is running.
+    /// nested turn skips whatever is running.
     ///
     /// # Errors
     ///
@@ -160,31 +217,33 @@ impl Handle {
     /// poll cannot see, such as input that a TLS library has already decrypted.
     pub fn set_dont_wait(&self, on: bool) {
         self.core.dont_wait.set(on);
-        self.alert_host();
+        self.core.host.wake();
     }
 
     pub(crate) fn check_open(&self) -> io::Result<()> {
-        if self.core.closed.get() { Err(closed_error()) } else { self.core.process.get().check() }
+        if self.is_closed() { Err(closed_error()) } else { self.core.process.get().check() }
     }
 
-    fn flush_before_leaving(&self) {
-        if !self.core.outbox.is_empty() && !self.is_inherited() {
-            self.flush_output(self.run_before_sleep_hooks());
+    /// Runs the hooks and the flush once more if there is output, as no next turn will.
+    pub(super) fn flush_before_leaving(&self) {
+        if self.outbox().has_listed() && !self.is_inherited() {
+            let committed = self.run_before_sleep_hooks();
+            self.outbox().flush(committed);
         }
     }
 
     /// Makes the loop current, and its wakers local, until the guard is dropped.
     pub(super) fn start_running(&self) -> impl Drop {
         let core = &self.core;
-        core.host_is_waiting.set(false);
+        core.host.is_waiting.set(false);
         let is_outermost = core.running_since.get().is_none();
         if is_outermost {
             core.running_since.set(Some(Instant::now()));
         }
-        let outer = (self.enter(), tasks::replace_running(Some(Rc::clone(&core.tasks))));
+        let outer = (self.enter(), tasks::replace_running(Some(Rc::clone(&core.tasks.table))));
         scopeguard::guard(outer, move |(_entered, outer_tasks)| {
             tasks::replace_running(outer_tasks);
-            core.tasks.inbox.listen();
+            core.tasks.inbox().listen();
             if is_outermost && let Some(since) = core.running_since.take() {
                 core.counters.running.set(core.counters.running.get() + since.elapsed());
             }

@@ -1,41 +1,27 @@
-//! The last step of a turn: posted closures and tasks, with the limits that keep it fair.
+//! Step 8 of a turn: posted closures and tasks, with the limits that keep it fair.
 
-mod budget;
 mod slice;
 
-use std::cell::{Cell, OnceCell, RefCell};
-use std::collections::VecDeque;
-use std::panic;
+use std::cell::Cell;
 use std::task::{Context, Poll, Waker};
-use std::thread;
+use std::{panic, thread};
 
-pub(crate) use budget::Cost;
 use slice::Slice;
 
-use super::Handle;
 use super::turn::{Driver, take_current};
+use super::{Flags, Handle, guest};
 use crate::insight::{Report, Work, panic_message};
-use crate::pool::Pool;
-use crate::registry::Posted;
 use crate::tables::clock::{NEVER, Nanos};
-use crate::tables::tasks::{Address, BoxTask, Origin, Outcome, Payload, Runnable, Tasks};
+use crate::tables::tasks::{Address, BoxTask, Origin, Outcome, Payload, Runnable, TaskTable};
 use crate::unwind::{FirstPanic, catch};
 
+/// What one task step remembers for the next.
 #[derive(Default)]
 pub(super) struct Scheduler {
-    posted: RefCell<VecDeque<Posted>>,
-    /// Tasks that wait for the next turn.
-    deferred: RefCell<VecDeque<Waker>>,
-    /// Whether one of those has more to do there than to give up a timeout.
-    has_yielded: Cell<bool>,
-    budget: budget::Budget,
     /// Whether the last slice ended with tasks left.
     was_cut_short: Cell<bool>,
-    /// The last reading of the clock in the previous task step, so before the latest poll.
+    /// The last reading of the clock in the previous task step. The latest poll came after it.
     before_poll: Cell<Nanos>,
-    /// What arrived before this time has been seen, and the tasks that it woke have run.
-    caught_up: Cell<Nanos>,
-    pub(super) pools: [OnceCell<Pool>; 2],
 }
 
 /// The future of a `block_on`. It queues like a task, but lives on its caller's stack.
@@ -46,88 +32,33 @@ pub(super) struct MainFuture<'a> {
 }
 
 impl Handle {
-    pub(super) fn has_runnable_tasks(&self) -> bool {
-        self.has_queued_work() || !self.core.scheduler.deferred.borrow().is_empty()
-    }
-
-    fn has_queued_work(&self) -> bool {
-        self.core.tasks.queued() > 0
-            || !self.core.scheduler.posted.borrow().is_empty()
-            || self.core.tasks.inbox.is_pending()
+    /// Step 8. Returns how many closures and polls ran.
+    #[inline]
+    pub(super) fn tasks_step(&self, flags: Flags, driver: &mut Driver<'_>) -> usize {
+        if flags.contains(Flags::TASKS) { self.run_tasks(driver) } else { 0 }
     }
 
     #[inline(never)]
-    pub(super) fn run_tasks(&self, driver: &mut Driver<'_>) -> usize {
-        let (core, scheduler) = (&*self.core, &self.core.scheduler);
-        scheduler.has_yielded.set(false);
-        take_current(&scheduler.deferred).for_each(Waker::wake);
-        if core.tasks.inbox.is_pending() {
+    fn run_tasks(&self, driver: &mut Driver<'_>) -> usize {
+        let tasks = self.tasks();
+        tasks.has_yielded.set(false);
+        for waker in take_current(&tasks.deferred) {
+            waker.wake();
+        }
+        if tasks.inbox().is_pending() {
+            // These drivers take another turn, so other threads need not wake the loop till then.
             let stays_awake = matches!(driver, Driver::Run | Driver::BlockOn(_));
-            core.tasks.read_inbox(&mut scheduler.posted.borrow_mut(), stays_awake);
+            tasks.table.read_inbox(&mut tasks.posted.borrow_mut(), stays_awake);
         }
         let processed = self.run_posted() + self.run_slice(driver);
         self.note_if_caught_up(NEVER);
-        scheduler.before_poll.set(core.clock.latest());
+        self.core.scheduler.before_poll.set(self.clock().latest());
         processed
-    }
-
-    fn run_slice(&self, driver: &mut Driver<'_>) -> usize {
-        let (core, tasks) = (&*self.core, &*self.core.tasks);
-        let _outer_budget = core.scheduler.budget.restore_on_drop();
-        let mut slice = match core.scheduler.was_cut_short.take() {
-            true => Slice::watched(tasks.queued(), core.clock.now()),
-            false => Slice::new(tasks.queued()),
-        };
-        while let Some(mut runnable) = tasks.pop() {
-            core.counters.task_polls.add(1);
-            core.scheduler.budget.refill();
-            let started = self.start_timing();
-            match runnable.task.take() {
-                Some(task) => self.poll_task(tasks, task, &runnable),
-                None => self.poll_main(driver, runnable.address),
-            }
-            self.end_timing(started, Work::Task, runnable.origin);
-            if !slice.goes_on(self) || self.is_host_budget_spent() {
-                self.end_slice(runnable.address);
-                break;
-            }
-        }
-        slice.done
-    }
-
-    /// A timer that came due during the last poll is older than that task's wake of
-    /// itself, so the timer's task goes first.
-    #[cold]
-    fn end_slice(&self, last: Address) {
-        self.core.scheduler.was_cut_short.set(self.core.tasks.queued() > 0);
-        if self.due_deadline().is_some() && self.core.tasks.is_alone_in_queue(last) {
-            self.postpone(last);
-        }
-    }
-
-    /// Runs the task in the next turn, however it has been woken.
-    fn postpone(&self, task: Address) {
-        self.core.tasks.forget_wake(task.slot());
-        self.wake_next_turn(&Context::from_waker(&task.waker()));
-    }
-
-    /// The future of an outer `block_on` is passed by, and that call will queue it again.
-    #[inline(never)]
-    fn poll_main(&self, driver: &mut Driver<'_>, address: Address) {
-        if let Driver::BlockOn(main) = driver
-            && main.slot == address.slot()
-        {
-            main.is_done = (main.poll)(&mut Context::from_waker(&address.waker())).is_ready()
-                || self.poll_with_shares(address, main.poll).is_ready();
-            if !main.is_done {
-                self.core.tasks.suspend(main.slot, None, false);
-            }
-        }
     }
 
     fn run_posted(&self) -> usize {
         let mut slice = Slice::new(0);
-        for (closure, origin) in take_current(&self.core.scheduler.posted) {
+        for (closure, origin) in take_current(&self.tasks().posted) {
             let started = self.start_timing();
             closure();
             self.end_timing(started, Work::Posted, origin);
@@ -138,8 +69,65 @@ impl Handle {
         slice.done
     }
 
+    fn run_slice(&self, driver: &mut Driver<'_>) -> usize {
+        let (table, budget) = (&*self.tasks().table, &self.tasks().budget);
+        let _outer_budget = budget.set_aside();
+        let mut slice = if self.core.scheduler.was_cut_short.take() {
+            Slice::watched(table.queued(), self.clock().now())
+        } else {
+            Slice::new(table.queued())
+        };
+        while let Some(mut runnable) = table.pop() {
+            self.core.counters.task_polls.add(1);
+            budget.refill();
+            let started = self.start_timing();
+            match runnable.task.take() {
+                Some(task) => self.poll_task(table, task, &runnable),
+                None => self.poll_main(driver, runnable.address),
+            }
+            self.end_timing(started, Work::Task, runnable.origin);
+            if !slice.goes_on(self) || guest::is_host_budget_spent() {
+                self.end_slice(runnable.address);
+                break;
+            }
+        }
+        slice.done
+    }
+
+    #[cold]
+    fn end_slice(&self, last: Address) {
+        let table = &self.tasks().table;
+        self.core.scheduler.was_cut_short.set(table.queued() > 0);
+        // A timer came due during the last poll, so before that task woke itself. The timer's
+        // task has therefore waited longer, and must run first.
+        if self.due_deadline().is_some() && table.is_alone_in_queue(last) {
+            self.postpone(last);
+        }
+    }
+
+    /// Makes the task wait for the next turn, even if it has been woken already.
+    fn postpone(&self, task: Address) {
+        self.tasks().table.forget_wake(task.slot());
+        self.tasks().wake_next_turn(&Context::from_waker(&task.waker()));
+    }
+
+    /// Polls the future of this turn's `block_on`. That of an outer `block_on` cannot be reached
+    /// from here. It is skipped, and its own call queues it again.
+    #[inline(never)]
+    fn poll_main(&self, driver: &mut Driver<'_>, address: Address) {
+        if let Driver::BlockOn(main) = driver
+            && main.slot == address.slot()
+        {
+            main.is_done = (main.poll)(&mut Context::from_waker(&address.waker())).is_ready()
+                || self.poll_with_quotas(address, main.poll).is_ready();
+            if !main.is_done {
+                self.tasks().table.suspend(main.slot, None, false);
+            }
+        }
+    }
+
     #[inline(always)]
-    fn poll_task(&self, tasks: &Tasks, mut task: BoxTask, runnable: &Runnable) {
+    fn poll_task(&self, table: &TaskTable, mut task: BoxTask, runnable: &Runnable) {
         let slot = runnable.address.slot();
         let outcome = if runnable.aborted {
             self.cancel(task, slot)
@@ -147,54 +135,85 @@ impl Handle {
             let (polled, is_woken) = runnable.address.poll(|cx| catch(|| task.as_mut().poll(cx)));
             match polled {
                 Ok(Poll::Ready(())) => Outcome::Returned(task),
-                Ok(Poll::Pending)
-                    if self.core.scheduler.budget.has_refused() || self.is_closed() =>
-                {
+                Ok(Poll::Pending) if self.tasks().budget.has_refused() || self.is_closed() => {
                     let Some(outcome) = self.poll_again(task, runnable.address) else { return };
                     outcome
                 }
-                Ok(Poll::Pending) => return tasks.suspend(slot, Some(task), is_woken),
+                Ok(Poll::Pending) => return table.suspend(slot, Some(task), is_woken),
                 Err(payload) => panicked(task, payload),
             }
         };
-        match tasks.finish(slot, outcome) {
-            Ok(joiner) => joiner.into_iter().for_each(Waker::wake),
+        match table.finish(slot, outcome) {
+            Ok(Some(joiner)) => joiner.wake(),
+            Ok(None) => {}
             Err(unwanted) => self.discard_outcome(unwanted, runnable.origin),
         }
     }
 
-    /// For a pending task that has spent its budget, or has dropped its own loop.
+    /// Deals with a pending task that has spent its budget, or has dropped its own loop.
+    /// Returns its outcome if it has ended.
     #[cold]
     fn poll_again(&self, mut task: BoxTask, address: Address) -> Option<Outcome> {
-        match catch(|| self.poll_with_shares(address, &mut |cx| task.as_mut().poll(cx))) {
+        match catch(|| self.poll_with_quotas(address, &mut |cx| task.as_mut().poll(cx))) {
             Ok(Poll::Ready(())) => Some(Outcome::Returned(task)),
             Ok(Poll::Pending) if self.is_closed() => Some(self.cancel(task, address.slot())),
             Ok(Poll::Pending) => {
-                self.core.tasks.suspend(address.slot(), Some(task), false);
+                self.tasks().table.suspend(address.slot(), Some(task), false);
                 None
             }
             Err(payload) => Some(panicked(task, payload)),
         }
     }
 
-    /// A job that has finished keeps its result, which one more poll fetches.
+    /// Gives a task that spent its budget the extra polls, and then leaves it to the next turn.
+    fn poll_with_quotas(
+        &self,
+        task: Address,
+        poll: &mut dyn FnMut(&mut Context<'_>) -> Poll<()>,
+    ) -> Poll<()> {
+        let tasks = self.tasks();
+        if !tasks.budget.has_refused() {
+            return Poll::Pending;
+        }
+        // The outer `Ready` ends the extra polls. The inner value is the task's result.
+        let polled = tasks.budget.poll_with_quotas(|| {
+            if self.is_closed() || tasks.table.is_aborted(task.slot()) {
+                return Poll::Ready(Poll::Pending);
+            }
+            poll(&mut Context::from_waker(&task.waker())).map(Poll::Ready)
+        });
+        match polled {
+            Poll::Ready(result) => result,
+            Poll::Pending => {
+                self.postpone(task);
+                Poll::Pending
+            }
+        }
+    }
+
+    /// Drops an aborted task. If it only waits for a blocking job, it is polled once more,
+    /// because a job that has already finished keeps its result.
     #[cold]
     fn cancel(&self, mut task: BoxTask, slot: usize) -> Outcome {
-        let poll = |_| task.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_ready();
-        match catch(|| self.core.tasks.job(slot).is_some_and(poll)) {
+        let is_job = self.tasks().table.job(slot).is_some();
+        let cx = &mut Context::from_waker(Waker::noop());
+        match catch(|| is_job && task.as_mut().poll(cx).is_ready()) {
             Ok(true) => Outcome::Returned(task),
-            Ok(false) => {
-                catch(|| drop(task)).map_or_else(Outcome::Panicked, |()| Outcome::Cancelled)
-            }
+            Ok(false) => match catch(|| drop(task)) {
+                Ok(()) => Outcome::Cancelled,
+                Err(payload) => Outcome::Panicked(payload),
+            },
             Err(payload) => panicked(task, payload),
         }
     }
 
     /// Disposes of an outcome that no `JoinHandle` will take.
     #[inline]
-    pub(super) fn discard_outcome(&self, outcome: Outcome, origin: Origin) {
+    pub(crate) fn discard_outcome(&self, outcome: Outcome, origin: Origin) {
         let payload = match outcome {
-            Outcome::Returned(task) => catch(|| task.recycle(None, &self.core.tasks.spares)).err(),
+            Outcome::Returned(task) => {
+                catch(|| task.recycle(None, &self.tasks().table.cache)).err()
+            }
             Outcome::Panicked(payload) => Some(payload),
             Outcome::Cancelled => None,
         };
@@ -205,65 +224,57 @@ impl Handle {
 
     #[cold]
     fn report_panic(&self, payload: Payload, origin: Origin) {
-        if self.core.config.propagate_panics && !thread::panicking() {
+        if self.config().propagate_panics && !thread::panicking() {
             panic::resume_unwind(payload);
         }
         self.report(Report::TaskPanicked { message: panic_message(&*payload).to_owned(), origin });
     }
 
     /// Drops the posted closures and the tasks of a loop that has closed.
-    pub(super) fn close_scheduler(&self, panics: &mut FirstPanic) {
-        let core = &*self.core;
-        core.scheduler.posted.borrow_mut().append(&mut core.tasks.inbox.close());
-        for (closure, origin) in take_current(&core.scheduler.posted) {
+    pub(super) fn drop_tasks(&self, panics: &mut FirstPanic) {
+        let tasks = self.tasks();
+        tasks.posted.borrow_mut().append(&mut tasks.inbox().close());
+        for (closure, origin) in take_current(&tasks.posted) {
             panics.catch(|| drop(closure));
             panics.catch(|| self.report(Report::PostDropped { origin }));
         }
-        (0..core.tasks.slots()).for_each(|slot| self.abort_task(slot));
-        while let Some(mut runnable) = core.tasks.pop() {
+        for slot in 0..tasks.table.slots() {
+            tasks.abort(slot);
+        }
+        while let Some(mut runnable) = tasks.table.pop() {
             if let Some(task) = runnable.task.take() {
-                panics.catch(|| self.poll_task(&core.tasks, task, &runnable));
+                panics.catch(|| self.poll_task(&tasks.table, task, &runnable));
             }
         }
-        core.scheduler.pools.iter().filter_map(OnceCell::get).for_each(Pool::close);
+        tasks.close_pools();
     }
 
-    /// Wakes what waits for a turn, of which no more will come.
+    /// Wakes the futures that wait for the next turn, once the loop has closed and none can come.
     pub(super) fn wake_deferred(&self, panics: &mut FirstPanic) {
-        take_current(&self.core.scheduler.deferred).for_each(|waker| panics.catch(|| waker.wake()));
-    }
-
-    pub(crate) fn wake_next_turn(&self, cx: &Context<'_>) {
-        self.core.scheduler.has_yielded.set(true);
-        self.check_again_next_turn(cx);
-    }
-
-    /// Like `wake_next_turn`, but the loop can [catch up](Self::has_caught_up) meanwhile.
-    pub(crate) fn check_again_next_turn(&self, cx: &Context<'_>) {
-        let waker = cx.waker().clone();
-        self.core.scheduler.deferred.borrow_mut().push_back(waker);
-        self.alert_host();
-    }
-
-    /// `limit` is the deadline of a timer that has yet to run.
-    pub(super) fn note_if_caught_up(&self, limit: Nanos) {
-        let scheduler = &self.core.scheduler;
-        if !self.has_queued_work() && !scheduler.has_yielded.get() {
-            // Real time may pass between the kernel's answer and the reading after it.
-            let began = if self.clock().is_manual() { NEVER } else { scheduler.before_poll.get() };
-            scheduler.caught_up.update(|time| time.max(began.min(self.cached_time()).min(limit)));
+        for waker in take_current(&self.tasks().deferred) {
+            panics.catch(|| waker.wake());
         }
     }
 
-    /// Whether the loop has polled since `time`, and has run every task which that woke.
-    pub(crate) fn has_caught_up(&self, time: Nanos) -> bool {
-        time <= self.core.scheduler.caught_up.get() && !self.core.scheduler.budget.has_refused()
+    /// If no task is left to run, notes that the loop has caught up with the latest poll. A
+    /// timeout gives up only then. `limit` is the deadline of a due timer that has yet to run.
+    pub(super) fn note_if_caught_up(&self, limit: Nanos) {
+        let (tasks, clock) = (self.tasks(), self.clock());
+        if tasks.has_queued() || tasks.has_yielded.get() {
+            return;
+        }
+        let mut polled_at = clock.cached();
+        if !clock.is_manual() {
+            // The cached time was read after the kernel's answer, and input may have come between.
+            polled_at = polled_at.min(self.core.scheduler.before_poll.get());
+        }
+        tasks.caught_up.update(|time| time.max(polled_at.min(limit)));
     }
 }
 
 #[cold]
 fn panicked(task: BoxTask, payload: Payload) -> Outcome {
-    // The first panic is the one worth keeping.
+    // If the destructor panics too, the first panic is the one to report.
     let _ = catch(|| drop(task));
     Outcome::Panicked(payload)
 }

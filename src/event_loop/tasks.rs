@@ -1,76 +1,158 @@
-//! What the handles of tasks, and of other threads, ask of the loop.
+//! The loop's tasks and blocking jobs, as the layers above see them. `scheduler.rs` runs them.
 
+mod budget;
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::collections::VecDeque;
+use std::io;
+use std::rc::Rc;
 use std::sync::Arc;
-use std::task::{Poll, Waker};
+use std::task::{Context, Poll, Waker};
 
-use super::Handle;
+use budget::Budget;
+pub(crate) use budget::Cost;
+
 use crate::pool::{Pool, Purpose};
-use crate::registry::Mailbox;
-use crate::tables::tasks::{self, BoxTask, Origin, Outcome};
+use crate::registry::{Mailbox, Posted};
+use crate::tables::clock::Nanos;
+use crate::tables::host::Host;
+use crate::tables::tasks::{self, BoxTask, Origin, Outcome, TaskTable};
 
-impl Handle {
+/// The tasks' slots and run queue, their budget, and what other threads have posted.
+pub(crate) struct Tasks {
+    /// Wakers on this thread reach the table too, while the loop runs.
+    pub(super) table: Rc<TaskTable>,
+    pub(super) budget: Budget,
+    pub(super) posted: RefCell<VecDeque<Posted>>,
+    /// The wakers of tasks that wait for the next turn.
+    pub(super) deferred: RefCell<VecDeque<Waker>>,
+    /// True if a deferred task yielded. False if all of them only wait for a timeout's grace.
+    pub(super) has_yielded: Cell<bool>,
+    /// The loop has seen all that arrived before this time, and has run the tasks that it woke.
+    pub(super) caught_up: Cell<Nanos>,
+    pools: [OnceCell<Pool>; 2],
+    is_closed: Cell<bool>,
+}
+
+impl Tasks {
+    pub(super) fn new(inbox: Arc<Mailbox>, host: Rc<Host>) -> io::Result<Self> {
+        Ok(Self {
+            table: Rc::new(TaskTable::new(inbox, host)?),
+            budget: Budget::default(),
+            posted: RefCell::default(),
+            deferred: RefCell::default(),
+            has_yielded: Cell::new(false),
+            caught_up: Cell::new(0),
+            pools: Default::default(),
+            is_closed: Cell::new(false),
+        })
+    }
+
     /// Returns the task's slot. On a closed loop the task is cancelled at once.
     #[inline]
-    pub(crate) fn add_task<F: Future + 'static>(&self, future: F, origin: Origin) -> usize {
-        let task = self.core.tasks.spares.boxed(future);
-        if self.core.closed.get() {
-            return self.core.tasks.insert_cancelled(task, origin);
+    pub(crate) fn spawn<F: Future + 'static>(&self, future: F, origin: Origin) -> usize {
+        let task = self.table.cache.boxed(future);
+        if self.is_closed.get() {
+            return self.table.insert_cancelled(task, origin);
         }
-        self.alert_host();
-        self.core.tasks.insert(Some(task), origin)
+        self.table.host.wake();
+        self.table.insert(Some(task), origin)
     }
 
-    pub(crate) fn abort_task(&self, slot: usize) {
-        if let Some(number) = self.core.tasks.job(slot) {
-            self.pool(Purpose::UserJobs).withdraw(number);
+    pub(crate) fn abort(&self, slot: usize) {
+        if let Some(number) = self.table.job(slot)
+            && let Some(pool) = self.pools[Purpose::UserJobs as usize].get()
+        {
+            pool.withdraw(number);
         }
-        self.core.tasks.abort(slot);
-        self.alert_host();
+        self.table.abort(slot);
+        self.table.host.wake();
     }
 
-    /// The number of the slot's task, unless that has finished.
-    pub(crate) fn unfinished_task(&self, slot: usize) -> Option<u64> {
-        self.core.tasks.unfinished_serial(slot)
+    /// The serial number of the slot's task, unless that task has finished.
+    pub(crate) fn unfinished_serial(&self, slot: usize) -> Option<u64> {
+        self.table.unfinished_serial(slot)
     }
 
     #[inline]
     pub(crate) fn poll_join(&self, slot: usize, waker: &Waker) -> Poll<Outcome> {
-        self.core.tasks.poll_join(slot, waker)
+        self.table.poll_join(slot, waker)
     }
 
     #[inline]
     pub(crate) fn take_output<T: 'static>(&self, task: BoxTask) -> T {
-        tasks::output(task, &self.core.tasks.spares).expect("the task holds its output")
+        tasks::output(task, &self.table.cache).expect("the task holds its output")
+    }
+
+    /// Gives up on a task's outcome. If it has one already, the caller must dispose of that.
+    #[inline]
+    pub(crate) fn detach(&self, slot: usize) -> Option<(Outcome, Origin)> {
+        if self.table.detach(slot) { None } else { self.table.abandon(slot) }
+    }
+
+    /// Wakes the task in the next turn's task step, so that it does not run again in this one.
+    pub(crate) fn wake_next_turn(&self, cx: &Context<'_>) {
+        self.has_yielded.set(true);
+        self.check_again_next_turn(cx);
+    }
+
+    /// Like `wake_next_turn`, but the task does not keep the loop from
+    /// [catching up](Self::has_caught_up).
+    pub(crate) fn check_again_next_turn(&self, cx: &Context<'_>) {
+        let waker = cx.waker().clone();
+        self.deferred.borrow_mut().push_back(waker);
+        self.table.host.wake();
+    }
+
+    /// Whether the loop has polled since `time`, and has run every task which that poll woke.
+    pub(crate) fn has_caught_up(&self, time: Nanos) -> bool {
+        time <= self.caught_up.get() && !self.budget.has_refused()
+    }
+
+    /// Whether a task is unfinished, or another thread could still post a closure.
+    pub(super) fn has_work(&self) -> bool {
+        self.table.unfinished() > 0 || self.inbox().is_expecting()
+    }
+
+    /// Whether the next task step has something to run.
+    #[inline]
+    pub(super) fn has_runnable(&self) -> bool {
+        self.has_queued() || !self.deferred.borrow().is_empty()
+    }
+
+    /// Like `has_runnable`, but deferred tasks do not count.
+    #[inline]
+    pub(super) fn has_queued(&self) -> bool {
+        self.table.queued() > 0 || !self.posted.borrow().is_empty() || self.inbox().is_pending()
     }
 
     #[inline]
-    pub(crate) fn detach_task(&self, slot: usize) {
-        if !self.core.tasks.detach(slot) {
-            self.abandon_task(slot);
-        }
+    pub(crate) fn inbox(&self) -> &Arc<Mailbox> {
+        &self.table.inbox
     }
 
-    fn abandon_task(&self, slot: usize) {
-        if let Some((outcome, origin)) = self.core.tasks.abandon(slot) {
-            self.discard_outcome(outcome, origin);
-        }
-    }
-
-    pub(crate) fn pool(&self, purpose: Purpose) -> &Pool {
-        let new_pool = || Pool::new(self.core.config.max_blocking_threads);
-        self.core.scheduler.pools[purpose as usize].get_or_init(new_pool)
+    /// The pool for that purpose, which is made at its first use.
+    pub(crate) fn pool(&self, purpose: Purpose, max_threads: usize) -> &Pool {
+        self.pools[purpose as usize].get_or_init(|| Pool::new(max_threads))
     }
 
     pub(crate) fn new_job_number(&self) -> u64 {
-        self.core.tasks.new_serial()
+        self.table.new_serial()
     }
 
     /// Makes an abort of the task reach the job that it waits for.
     pub(crate) fn tie_to_job(&self, slot: usize, number: u64) {
-        self.core.tasks.set_job(slot, number);
+        self.table.set_job(slot, number);
     }
 
-    pub(crate) fn inbox(&self) -> &Arc<Mailbox> {
-        &self.core.tasks.inbox
+    /// Makes every task that is spawned from now on end at once.
+    pub(super) fn close(&self) {
+        self.is_closed.set(true);
+    }
+
+    pub(super) fn close_pools(&self) {
+        for pool in self.pools.iter().filter_map(OnceCell::get) {
+            pool.close();
+        }
     }
 }

@@ -284,7 +284,7 @@ impl Waiter {
         mut operation: impl FnMut() -> io::Result<R>,
     ) -> Poll<io::Result<R>> {
         let was_woken = self.leave().is_some();
-        let result = self.shared.registration.el.budgeted(cx, Cost::SystemCall, |cx| {
+        let result = self.shared.registration.el.tasks().budgeted(cx, Cost::SystemCall, |cx| {
             let mut may_read_again = self.direction == Direction::Read;
             loop {
                 self.check_registered()?;

@@ -75,7 +75,7 @@ impl AsyncRead for Stdin {
             if let Some((waiter, _)) = &mut this.waiting {
                 return waiter.poll_io(cx, || input.read(buf));
             }
-            match el.budgeted(cx, Cost::SystemCall, |_| Poll::Ready(input.read(buf))) {
+            match el.tasks().budgeted(cx, Cost::SystemCall, |_| Poll::Ready(input.read(buf))) {
                 Poll::Ready(Err(error)) if error.kind() == ErrorKind::WouldBlock => {
                     let readiness = Readiness::new(el, input.shared.as_raw_fd())?;
                     this.waiting = Some((readiness.waiter(Direction::Read), readiness));

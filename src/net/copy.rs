@@ -121,10 +121,10 @@ impl Pump<'_> {
         loop {
             // A half-close of `to` is an error only if there is more for it.
             if !to.is_half_closed() {
-                ready!(to.el().budgeted(cx, Cost::SystemCall, |cx| to.poll_room(cx)))?;
+                ready!(to.el().tasks().budgeted(cx, Cost::SystemCall, |cx| to.poll_room(cx)))?;
             }
             if to.has_sent_its_share() {
-                to.el().wake_next_turn(cx);
+                to.el().tasks().wake_next_turn(cx);
                 return Poll::Pending;
             }
             from.begin_consuming();

@@ -71,7 +71,9 @@ impl OwnedWriteHalf {
     ///
     /// If the connection has closed or failed.
     pub fn drained(&mut self) -> impl Future<Output = io::Result<()>> {
-        poll_fn(|cx| self.conn.el().budgeted(cx, Cost::Buffered, |cx| self.conn.poll_room(cx)))
+        poll_fn(|cx| {
+            self.conn.el().tasks().budgeted(cx, Cost::Buffered, |cx| self.conn.poll_room(cx))
+        })
     }
 }
 

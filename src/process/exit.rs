@@ -115,7 +115,7 @@ impl Exit {
     }
 
     pub(super) fn poll(self: &Rc<Self>, cx: &mut Context<'_>) -> Poll<io::Result<ExitStatus>> {
-        self.el.budgeted(cx, Cost::SystemCall, |cx| {
+        self.el.tasks().budgeted(cx, Cost::SystemCall, |cx| {
             self.waker.take();
             let result = self.reap_or_listen();
             self.waker.set(result.is_none().then(|| cx.waker().clone()));

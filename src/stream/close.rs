@@ -112,7 +112,8 @@ impl Conn {
             return;
         }
         // An error has been recorded as the fault.
-        let Ok(Some(length @ 1..)) = self.el().with_read_buffer(|buffer| self.recv_now(buffer))
+        let Ok(Some(length @ 1..)) =
+            self.el().outbox().with_read_buffer(|buffer| self.recv_now(buffer))
         else {
             return;
         };

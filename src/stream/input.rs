@@ -159,7 +159,7 @@ impl Conn {
     /// Reads once, and shows `consume` that behind the unconsumed input.
     #[inline]
     pub(super) fn read_and_show(&self, consume: impl FnOnce(&[u8]) -> usize) -> io::Result<Offer> {
-        self.el().with_read_buffer(|buffer| {
+        self.el().outbox().with_read_buffer(|buffer| {
             Ok(match self.recv(buffer)? {
                 None => Offer::NothingNew,
                 Some(0) => Offer::Eof,
@@ -216,7 +216,7 @@ impl Conn {
         cx: &mut Context<'_>,
         buffer: &mut [u8],
     ) -> Poll<io::Result<usize>> {
-        self.el().budgeted(cx, Cost::SystemCall, |cx| {
+        self.el().tasks().budgeted(cx, Cost::SystemCall, |cx| {
             let length = match () {
                 () if buffer.is_empty() => Some(0),
                 () if self.input.is_in_use() => None,
@@ -242,7 +242,7 @@ impl Conn {
         loop {
             let mut refusal = None;
             let consume = |data: &[u8]| consume(data).map_err(|e| refusal = Some(e)).unwrap_or(0);
-            let offer = self.el().budgeted(cx, Cost::SystemCall, |cx| {
+            let offer = self.el().tasks().budgeted(cx, Cost::SystemCall, |cx| {
                 let offer = match () {
                     () if self.input.is_in_use() => Offer::NothingNew,
                     () if self.input.was_refused.get() || self.unconsumed() == 0 => {
@@ -270,7 +270,8 @@ impl Conn {
     }
 
     pub(crate) async fn peek(&self, buffer: &mut [u8]) -> io::Result<usize> {
-        let spend = |cx: &mut Context<'_>| self.el().budgeted(cx, Cost::SystemCall, |_| ().into());
+        let spend =
+            |cx: &mut Context<'_>| self.el().tasks().budgeted(cx, Cost::SystemCall, |_| ().into());
         std::future::poll_fn(spend).await;
         loop {
             if let Some(length) = self.peek_now(buffer)? {
@@ -299,7 +300,7 @@ impl Conn {
     }
 
     pub(crate) fn poll_peer_closed(&self, cx: &mut Context<'_>) -> Poll<()> {
-        self.el().budgeted(cx, Cost::SystemCall, |cx| match self.state().is_peer_closed() {
+        self.el().tasks().budgeted(cx, Cost::SystemCall, |cx| match self.state().is_peer_closed() {
             true => Poll::Ready(()),
             false => self.wait_for(cx, Events::PEER_CLOSED),
         })

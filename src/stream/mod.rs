@@ -157,7 +157,7 @@ impl Conn {
         self.extra.get_or_init(|| {
             Box::new(Extra {
                 limits: Cell::new(self.el().config().limits),
-                in_buf: RefCell::new(InBuf::new(self.el().input_tally())),
+                in_buf: RefCell::new(InBuf::new(self.el().outbox().input_tally())),
                 writer: Cell::default(),
                 end_waiters: RefCell::default(),
                 peekers: RefCell::default(),
@@ -173,8 +173,8 @@ impl Conn {
     /// Closes the connections that hold most, until `more` bytes fit under the loop's bound.
     #[inline]
     fn make_room(&self, more: usize) {
-        while !self.el().has_room_for(more) && !self.state().is_over() {
-            match self.el().largest_holder() {
+        while !self.el().outbox().has_room_for(more) && !self.state().is_over() {
+            match self.el().outbox().largest_holder(self.el()) {
                 Some(other) if other.held_bytes() > self.held_bytes().saturating_add(more) => {
                     other.evict();
                 }

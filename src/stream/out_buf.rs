@@ -208,7 +208,7 @@ impl Spares {
             chunks: VecDeque::new(),
             tail: Vec::new(),
             start: 0,
-            length: el.output_tally(),
+            length: el.outbox().output_tally(),
             held: Default::default(),
             quick_room: 0,
             is_blocked: false,

@@ -4,7 +4,6 @@ use std::cell::Cell;
 use std::io::IoSlice;
 use std::os::fd::AsFd;
 use std::task::Waker;
-use std::time::Duration;
 
 use rustix::io::Errno;
 
@@ -14,8 +13,6 @@ use crate::sys;
 
 /// How many slices one send takes. Older illumos refuses more than 16.
 const MAX_SLICES: usize = if cfg!(target_os = "illumos") { 16 } else { 256 };
-/// No event tells when the system has memory for a send again.
-const SHORTAGE_RETRY: Duration = Duration::from_millis(10);
 
 /// What a connection keeps about its output while it has none.
 #[derive(Default)]
@@ -79,20 +76,20 @@ impl Conn {
 
     #[inline]
     pub(super) fn spares(&self) -> &Spares {
-        self.el().spares()
+        self.el().outbox().spares()
     }
 
     /// Lists the connection for the next flush, and keeps the loop from sleeping before that.
     #[inline]
     pub(super) fn list_for_flush(&self) {
         self.list();
-        self.el().request_flush();
+        self.el().outbox().request_flush();
     }
 
     #[inline]
     fn list(&self) {
         if !self.output.is_listed.replace(true) {
-            self.el().list_for_flush(self.me.clone());
+            self.el().outbox().list(self.me.clone());
         }
     }
 
@@ -149,7 +146,7 @@ impl Conn {
         result: Result<usize, Errno>,
         tried: usize,
     ) -> Result<Sent, Errno> {
-        self.el().count_send();
+        self.el().outbox().count_send();
         let bytes = match result {
             Err(Errno::AGAIN) => return Ok(Sent { is_blocked: true, ..Sent::default() }),
             Err(Errno::NOBUFS) => return Ok(Sent { is_short_of_memory: true, ..Sent::default() }),
@@ -165,7 +162,8 @@ impl Conn {
     pub(super) fn flush_listed(&self, has_committed: bool) {
         self.output.is_listed.set(false);
         if self.has_barrier() {
-            let commit = |buffer: &mut OutBuf| buffer.held().commit(self.el().last_commit());
+            let commit =
+                |buffer: &mut OutBuf| buffer.held().commit(self.el().outbox().last_commit());
             match self.out_buf.borrow_mut().as_deref_mut().map_or(0, commit) {
                 0 => {}
                 // What is still held is what the hooks wrote.
@@ -207,7 +205,7 @@ impl Conn {
 
         if sent.is_short_of_memory {
             self.list();
-            self.add_timer(SHORTAGE_RETRY, |_| None);
+            self.el().outbox().retry_soon(self.el().clock());
         } else if sent.bytes < sendable && !sent.is_blocked {
             self.list_for_flush();
         }

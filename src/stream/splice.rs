@@ -78,7 +78,7 @@ impl Conn {
     /// recorded as the fault.
     fn empty_pipe(&self, pipe: &Pipe, length: usize) -> usize {
         self.output.note_written();
-        self.el().count_write();
+        self.el().outbox().count_write();
         let result = self.note_sent(pipe.send(self.socket.as_fd(), length), length);
         let sent = result.unwrap_or_default();
         if let left @ 1.. = length - sent.bytes {

@@ -74,13 +74,13 @@ impl Conn {
         let is_done = match (slices, &mut *self.out_buf.borrow_mut()) {
             ([bytes], Some(buffer)) => {
                 self.state().is_writable()
-                    && self.el().has_room_for(bytes.len())
+                    && self.el().outbox().has_room_for(bytes.len())
                     && buffer.append_quickly(bytes)
             }
             _ => false,
         };
         if is_done {
-            self.el().count_write();
+            self.el().outbox().count_write();
         }
         is_done
     }
@@ -129,7 +129,7 @@ impl Conn {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        self.el().budgeted(cx, Cost::Buffered, |cx| match self.append_quickly(slices) {
+        self.el().tasks().budgeted(cx, Cost::Buffered, |cx| match self.append_quickly(slices) {
             true => Poll::Ready(Ok(slices[0].len())),
             false => self.poll_write_slowly(cx, slices),
         })
@@ -143,7 +143,7 @@ impl Conn {
         ready!(self.poll_room(cx))?;
         if total_length(slices) >= LARGE_WRITE && self.buffered() == 0 && self.has_sent_its_share()
         {
-            self.el().wake_next_turn(cx);
+            self.el().tasks().wake_next_turn(cx);
             return Poll::Pending;
         }
         Poll::Ready(self.write_some(slices, false))
@@ -155,7 +155,7 @@ impl Conn {
     pub(crate) fn write_some(&self, slices: &[IoSlice<'_>], is_urgent: bool) -> io::Result<usize> {
         self.check_writable()?;
         let (length, room) = (total_length(slices), self.limits().high - self.buffered());
-        if !self.el().has_room_for(length.min(room)) {
+        if !self.el().outbox().has_room_for(length.min(room)) {
             // What the kernel takes needs no room.
             if let sent @ 1.. = self.copy_in(slices, length, 0, is_urgent)? {
                 return Ok(sent);
@@ -175,14 +175,16 @@ impl Conn {
     #[inline]
     pub(crate) fn poll_flush(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         match self.defers_flush.get() {
-            true => self.el().budgeted(cx, Cost::Buffered, |_| Poll::Ready(self.check_fault())),
+            true => {
+                self.el().tasks().budgeted(cx, Cost::Buffered, |_| Poll::Ready(self.check_fault()))
+            }
             false => self.poll_flush_now(cx),
         }
     }
 
     /// Ready when the kernel has everything, the FIN of a stream that was shut down included.
     pub(crate) fn poll_flush_now(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.el().budgeted(cx, Cost::SystemCall, |cx| {
+        self.el().tasks().budgeted(cx, Cost::SystemCall, |cx| {
             if !self.has_barrier() && !self.is_blocked() {
                 self.send_buffered();
             }
@@ -255,7 +257,7 @@ impl Conn {
             if is_direct { self.transmit(parts, length, false) } else { Ok(Sent::default()) };
         let sent = sent.inspect_err(|&errno| self.fail(Fault::Os(errno)))?;
         self.output.note_written();
-        self.el().count_write();
+        self.el().outbox().count_write();
         Ok(sent)
     }
 
@@ -269,7 +271,7 @@ impl Conn {
         append(buffer);
         let added = buffer.len() - before;
         match self.has_barrier() {
-            true => buffer.held().add(added, self.el().last_round()),
+            true => buffer.held().add(added, self.el().outbox().last_round()),
             false => buffer.allow_quick_appends(high.min(soft).min(hard)),
         }
         let is_blocked = buffer.is_blocked() || sent.is_blocked;

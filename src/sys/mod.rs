@@ -18,6 +18,8 @@ mod clock;
 pub(crate) mod connect;
 pub(crate) mod datagram;
 pub(crate) mod fd;
+#[cfg(feature = "capi")]
+pub(crate) mod foreign;
 mod fork;
 mod poller;
 #[cfg(feature = "signal")]
@@ -31,12 +33,7 @@ pub(crate) use fork::Process;
 pub use poller::Backend;
 pub(crate) use poller::{Batch, Poller, Wait};
 pub(crate) use selector::SPLITS_HANG_UP;
-#[cfg(feature = "capi")]
-pub(crate) use selector::update;
 pub(crate) use token::Token;
-
-#[cfg(feature = "capi")]
-pub(crate) const IS_EPOLL: bool = cfg!(any(target_os = "linux", target_os = "illumos"));
 
 bitflags::bitflags! {
     /// What a descriptor is watched for, or was reported with.

@@ -86,14 +86,6 @@ impl Poller {
         Ok(())
     }
 
-    /// A fork does not copy a kqueue, so in the child its number may be someone else's.
-    #[cfg(feature = "capi")]
-    pub(crate) fn drop_inherited(self) {
-        if !super::IS_EPOLL {
-            std::mem::forget(self);
-        }
-    }
-
     pub(crate) fn name(&self) -> &'static str {
         match self.backend {
             Backend::Native => selector::NAME,

@@ -1,8 +1,9 @@
 //! The number that the kernel hands back with an event.
 
 const INDEX_BITS: u32 = if usize::BITS == 64 { 32 } else { 22 };
-/// The one bit above this is left for the poller's own tokens.
-const FOREIGN: usize = 1 << (usize::BITS - 2);
+/// The loop's tokens stay below this bit, which marks a C program's. The top bit marks the
+/// poller's own.
+pub(super) const FOREIGN: usize = 1 << (usize::BITS - 2);
 
 /// An index into a table, and a generation that tells its occupants apart. The kernel
 /// goes on reporting a descriptor that was closed before its removal, if a duplicate is open.
@@ -14,19 +15,8 @@ impl Token {
         Self((generation << INDEX_BITS | index) % FOREIGN)
     }
 
-    #[cfg(feature = "capi")]
-    pub(crate) fn foreign(index: usize, generation: usize) -> Self {
-        Self(Self::new(index, generation).0 | FOREIGN)
-    }
-
     #[inline]
     pub(crate) fn index(self) -> usize {
         self.0 % (1 << INDEX_BITS)
-    }
-
-    /// Whether its table is not the loop's own.
-    #[inline]
-    pub(crate) fn is_foreign(self) -> bool {
-        cfg!(feature = "capi") && self.0 & FOREIGN != 0
     }
 }

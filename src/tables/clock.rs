@@ -7,7 +7,7 @@ use crate::sys::Stopwatch;
 
 pub(crate) type Nanos = u64;
 
-/// Where deadlines saturate: 584 years on.
+/// A deadline that never comes. Later ones than 584 years are cut down to it.
 pub(crate) const NEVER: Nanos = Nanos::MAX;
 
 #[inline]
@@ -19,11 +19,12 @@ pub(crate) struct Clock {
     pub(crate) real: Stopwatch,
     manual: bool,
     latest: Cell<Nanos>,
+    cached: Cell<Nanos>,
 }
 
 impl Clock {
     pub(crate) fn new(manual: bool) -> Self {
-        Self { real: Stopwatch::start(), manual, latest: Cell::new(0) }
+        Self { real: Stopwatch::start(), manual, latest: Cell::new(0), cached: Cell::new(0) }
     }
 
     pub(crate) fn is_manual(&self) -> bool {
@@ -44,10 +45,21 @@ impl Clock {
         self.latest.get()
     }
 
-    /// The last reading: free, and never ahead of the time.
+    /// The last reading. It costs nothing, and is never ahead of the time.
     #[inline]
     pub(crate) fn latest(&self) -> Nanos {
         self.latest.get()
+    }
+
+    /// When the last poll ended.
+    #[inline]
+    pub(crate) fn cached(&self) -> Nanos {
+        self.cached.get()
+    }
+
+    #[inline]
+    pub(crate) fn cache_latest(&self) {
+        self.cached.set(self.latest.get());
     }
 
     #[inline]

@@ -14,20 +14,20 @@ struct Entry<S> {
     fd: RawFd,
     token: Token,
     interest: Events,
-    /// For `Events::join_ends`.
+    /// The directions that kqueue has reported as ended. See `Events::join_ends`.
     ended: Events,
-    /// Out of the kernel until `unmute`, whatever its interest.
-    muted: bool,
+    /// True if it is out of the kernel's queue, whatever its interest, until `rearm` enables it.
+    disabled: bool,
 }
 
 impl<S> Entry<S> {
     fn armed(&self) -> Events {
-        if self.muted { Events::empty() } else { self.interest }
+        if self.disabled { Events::empty() } else { self.interest }
     }
 }
 
-/// Removal reaches the kernel at once. An event is looked up by its token just before
-/// it is handled, so a reused slot or descriptor number gets no stale one.
+/// Each change reaches the kernel at once. An event's source is looked up by its token just
+/// before it is handled, so a reused slot or descriptor number gets no stale event.
 pub(crate) struct Files<S> {
     pub(crate) poller: Poller,
     entries: Slab<Entry<S>>,
@@ -36,7 +36,7 @@ pub(crate) struct Files<S> {
     limit: Option<usize>,
     generation: usize,
     to_rearm: Vec<Token>,
-    muted: Vec<Token>,
+    disabled: Vec<Token>,
     control_calls: u64,
 }
 
@@ -50,7 +50,7 @@ impl<S: Clone> Files<S> {
             limit: None,
             generation: 0,
             to_rearm: Vec::new(),
-            muted: Vec::new(),
+            disabled: Vec::new(),
             control_calls: 0,
         }
     }
@@ -105,7 +105,7 @@ impl<S: Clone> Files<S> {
         self.generation = self.generation.wrapping_add(1);
         let token = Token::new(self.entries.vacant_key(), self.generation);
         let (interest, ended) = (Events::empty(), Events::empty());
-        Ok(self.entries.insert(Entry { source, fd, token, interest, ended, muted: false }))
+        Ok(self.entries.insert(Entry { source, fd, token, interest, ended, disabled: false }))
     }
 
     #[inline]
@@ -129,7 +129,7 @@ impl<S: Clone> Files<S> {
     pub(crate) fn set_interest(&mut self, slot: usize, interest: Events) -> io::Result<()> {
         let entry = &self.entries[slot];
         let old = entry.interest;
-        if !entry.muted && old != interest {
+        if !entry.disabled && old != interest {
             self.control(slot, old, interest)?;
         }
         self.entries[slot].interest = interest;
@@ -148,21 +148,21 @@ impl<S: Clone> Files<S> {
     }
 
     pub(crate) fn needs_rearm(&self) -> bool {
-        !self.to_rearm.is_empty() || !self.muted.is_empty()
+        !self.to_rearm.is_empty() || !self.disabled.is_empty()
     }
 
     /// Restores level triggering for what the last wait reported. Returns the
     /// sources that the kernel refused.
-    pub(crate) fn rearm(&mut self, unmute: bool) -> Vec<(S, io::Error)> {
+    pub(crate) fn rearm(&mut self, enable: bool) -> Vec<(S, io::Error)> {
         let mut tokens = mem::take(&mut self.to_rearm);
-        if unmute {
-            tokens.append(&mut self.muted);
+        if enable {
+            tokens.append(&mut self.disabled);
         }
         let mut refused = Vec::new();
         for token in tokens.drain(..) {
             let Some(entry) = self.entry(token) else { continue };
             let old = entry.armed();
-            entry.muted &= !unmute;
+            entry.disabled &= !enable;
             let new = entry.armed();
             if let Err(error) = self.control(token.index(), old, new) {
                 refused.push((self.entries[token.index()].source.clone(), error));
@@ -172,17 +172,18 @@ impl<S: Clone> Files<S> {
         refused
     }
 
-    /// Cuts a wait's report down to what each entry asked for.
+    /// Cuts a wait's report down to what each entry asked for. An event that has no entry here
+    /// is stale and is dropped, unless its token `is_foreign`.
     #[inline]
-    pub(crate) fn sift(&mut self, batch: &mut Batch) {
+    pub(crate) fn filter_events(&mut self, batch: &mut Batch, is_foreign: impl Fn(Token) -> bool) {
         batch.retain_mut(|(token, events)| {
-            let Some(entry) = self.entry(*token) else { return token.is_foreign() };
+            let Some(entry) = self.entry(*token) else { return is_foreign(*token) };
             let interest = entry.interest;
             if SPLITS_HANG_UP {
                 *events = events.join_ends(interest, &mut entry.ended);
             }
-            // Waiting for an end can bring word of input as well. Dropping that also
-            // keeps it from being armed again.
+            // An entry that waits only for the peer's close may be reported as readable too.
+            // Such an event is dropped, and so the entry is not armed again for it.
             if *events != Events::FAILED {
                 let mut wanted = interest;
                 wanted.set(
@@ -199,26 +200,26 @@ impl<S: Clone> Files<S> {
     }
 
     /// Keeps a descriptor from ending another wait.
-    pub(crate) fn mute(&mut self, token: Token) {
+    pub(crate) fn disable(&mut self, token: Token) {
         let Some(entry) = self.entry(token) else { return };
         let old = entry.armed();
-        entry.muted = true;
+        entry.disabled = true;
         let _ = self.control(token.index(), old, Events::empty());
-        self.muted.push(token);
-        if self.muted.len() > 2 * self.len() {
+        self.disabled.push(token);
+        if self.disabled.len() > 2 * self.len() {
             self.forget_removed();
         }
     }
 
     fn forget_removed(&mut self) {
-        let mut muted = mem::take(&mut self.muted);
-        muted.retain(|&token| self.source(token).is_some());
-        self.muted = muted;
+        let mut disabled = mem::take(&mut self.disabled);
+        disabled.retain(|&token| self.source(token).is_some());
+        self.disabled = disabled;
     }
 
     pub(crate) fn shrink(&mut self) {
         self.forget_removed();
-        self.muted.shrink_to_fit();
+        self.disabled.shrink_to_fit();
         self.to_rearm.shrink_to_fit();
         self.numbers.shrink_to_fit();
         self.entries.shrink_to_fit();
@@ -228,10 +229,10 @@ impl<S: Clone> Files<S> {
     #[cfg(feature = "capi")]
     pub(crate) fn replace_poller(&mut self, poller: Poller) -> Poller {
         self.to_rearm.clear();
-        self.muted.clear();
+        self.disabled.clear();
         for (_, entry) in &mut self.entries {
-            entry.muted = true;
-            self.muted.push(entry.token);
+            entry.disabled = true;
+            self.disabled.push(entry.token);
         }
         mem::replace(&mut self.poller, poller)
     }

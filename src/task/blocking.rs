@@ -1,13 +1,13 @@
 //! Blocking work on other threads.
 
 use std::io;
-use std::panic::{self};
+use std::panic;
 
 use futures_channel::oneshot;
 
 use super::JoinHandle;
 use crate::event_loop::Handle;
-use crate::pool::Purpose;
+use crate::pool::{Pool, Purpose};
 use crate::unwind::catch;
 
 /// Runs `work` on the [current](Handle::current) loop's pool of threads.
@@ -50,14 +50,14 @@ impl Handle {
         &self,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> JoinHandle<T> {
-        let number = self.new_job_number();
+        let number = self.tasks().new_job_number();
         let result = start(self.clone(), Purpose::UserJobs, number, work);
         let task = self.spawn(async {
             result.await.unwrap_or_else(|error| {
                 panic!("could not start a thread for `spawn_blocking`: {error}")
             })
         });
-        self.tie_to_job(task.slot, number);
+        self.tasks().tie_to_job(task.slot, number);
         task
     }
 }
@@ -68,8 +68,12 @@ pub(crate) async fn run_lookup<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> io::Result<T> {
     let el = Handle::current();
-    let number = el.new_job_number();
+    let number = el.tasks().new_job_number();
     start(el, Purpose::Lookups, number, work).await
+}
+
+fn pool(el: &Handle, purpose: Purpose) -> &Pool {
+    el.tasks().pool(purpose, el.config().max_blocking_threads)
 }
 
 /// Queues `work` at once. The future passes its panic on.
@@ -83,9 +87,9 @@ fn start<T: Send + 'static>(
     let job = move || drop(sender.send(catch(work)));
     // The outer catch is for destructors, which would otherwise end the thread.
     let job = Box::new(move || drop(catch(job)));
-    let submitted = el.check_open().and_then(|()| el.pool(purpose).submit(number, job));
+    let submitted = el.check_open().and_then(|()| pool(&el, purpose).submit(number, job));
     let waiting =
-        (el.hold_clock(), scopeguard::guard(el, move |el| drop(el.pool(purpose).remove(number))));
+        (el.hold_clock(), scopeguard::guard(el, move |el| drop(pool(&el, purpose).remove(number))));
     async move {
         let _waiting = waiting;
         submitted?;

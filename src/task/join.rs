@@ -55,14 +55,14 @@ impl<T> JoinHandle<T> {
         AbortHandle {
             el: self.el.clone(),
             slot: self.slot,
-            serial: self.el.unfinished_task(self.slot),
+            serial: self.el.tasks().unfinished_serial(self.slot),
         }
     }
 
     /// Returns whether the task has returned, panicked or been cancelled.
     #[must_use]
     pub fn is_finished(&self) -> bool {
-        self.el.unfinished_task(self.slot).is_none()
+        self.el.tasks().unfinished_serial(self.slot).is_none()
     }
 }
 
@@ -72,10 +72,10 @@ impl<T: 'static> Future for JoinHandle<T> {
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         assert!(self.slot != JOINED, "`JoinHandle` polled after completion");
-        let outcome = ready!(self.el.poll_join(self.slot, cx.waker()));
+        let outcome = ready!(self.el.tasks().poll_join(self.slot, cx.waker()));
         self.slot = JOINED;
         Poll::Ready(match outcome {
-            Outcome::Returned(task) => Ok(self.el.take_output(task)),
+            Outcome::Returned(task) => Ok(self.el.tasks().take_output(task)),
             Outcome::Panicked(payload) => Err(JoinError { panic: Some(Mutex::new(payload)) }),
             Outcome::Cancelled => Err(JoinError { panic: None }),
         })
@@ -91,8 +91,10 @@ impl<T: 'static> FusedFuture for JoinHandle<T> {
 impl<T> Drop for JoinHandle<T> {
     #[inline]
     fn drop(&mut self) {
-        if self.slot != JOINED {
-            self.el.detach_task(self.slot);
+        if self.slot != JOINED
+            && let Some((outcome, origin)) = self.el.tasks().detach(self.slot)
+        {
+            self.el.discard_outcome(outcome, origin);
         }
     }
 }
@@ -126,14 +128,14 @@ impl AbortHandle {
     /// Cancels the task, as [`JoinHandle::abort`] does.
     pub fn abort(&self) {
         if !self.is_finished() {
-            self.el.abort_task(self.slot);
+            self.el.tasks().abort(self.slot);
         }
     }
 
     /// Returns whether the task has returned, panicked or been cancelled.
     #[must_use]
     pub fn is_finished(&self) -> bool {
-        self.serial.is_none() || self.serial != self.el.unfinished_task(self.slot)
+        self.serial.is_none() || self.serial != self.el.tasks().unfinished_serial(self.slot)
     }
 }
 

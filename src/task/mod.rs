@@ -60,9 +60,9 @@ impl Handle {
         future: F,
     ) -> JoinHandle<F::Output> {
         let slot = if const { size_of::<F>() > LARGE_FUTURE } {
-            self.add_task(Box::pin(future), origin)
+            self.tasks().spawn(Box::pin(future), origin)
         } else {
-            self.add_task(future, origin)
+            self.tasks().spawn(future, origin)
         };
         JoinHandle::new(self, slot)
     }
@@ -81,7 +81,7 @@ pub async fn yield_now() {
         if el.turns() > turn || el.is_closed() {
             return Poll::Ready(());
         }
-        el.wake_next_turn(cx);
+        el.tasks().wake_next_turn(cx);
         Poll::Pending
     })
     .await;
@@ -122,5 +122,5 @@ pub async fn committed() {
 /// For an operation that can fail without ever waiting, so that retrying it yields.
 pub(crate) async fn spend_budget() {
     let el = Handle::current();
-    poll_fn(|cx| el.budgeted(cx, Cost::SystemCall, |_| Poll::Ready(()))).await;
+    poll_fn(|cx| el.tasks().budgeted(cx, Cost::SystemCall, |_| Poll::Ready(()))).await;
 }

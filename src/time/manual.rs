@@ -27,7 +27,7 @@ impl Handle {
     #[track_caller]
     pub fn advance(&self, duration: Duration) {
         assert!(self.clock().is_manual(), "`advance` needs `Builder::manual_clock(true)`");
-        self.advance_clock(duration);
+        self.timers().advance_clock(duration);
     }
 
     /// Keeps a [manual clock](crate::Builder::manual_clock) from jumping until the guard
@@ -45,7 +45,7 @@ impl Handle {
     /// # std::io::Result::Ok(())
     /// ```
     pub fn hold_clock(&self) -> ClockGuard {
-        self.add_clock_holds(1);
+        self.timers().add_clock_holds(1);
         ClockGuard { el: self.clone() }
     }
 }
@@ -59,6 +59,6 @@ pub struct ClockGuard {
 
 impl Drop for ClockGuard {
     fn drop(&mut self) {
-        self.el.add_clock_holds(-1);
+        self.el.timers().add_clock_holds(-1);
     }
 }

@@ -47,6 +47,6 @@ impl Handle {
     /// Timers do not use it.
     #[must_use]
     pub fn cached_now(&self) -> Instant {
-        self.clock().instant_at(self.cached_time())
+        self.clock().instant_at(self.clock().cached())
     }
 }

@@ -106,7 +106,7 @@ impl Sleep {
     #[inline]
     pub(super) fn reset_to(&mut self, deadline: Nanos) {
         (self.deadline, self.has_ended, self.turns_waited) = (deadline, false, 0);
-        self.timer = self.timer.filter(|&key| self.el.move_timer(key, deadline));
+        self.timer = self.timer.filter(|&key| self.el.timers().reset(key, deadline));
     }
 
     /// For a sleep whose timer has fired.
@@ -116,12 +116,12 @@ impl Sleep {
         self.last_turn = turn;
         self.has_ended |= !self.is_timeout
             || self.turns_waited > CATCH_UP_TURNS
-            || self.el.has_caught_up(self.deadline)
+            || self.el.tasks().has_caught_up(self.deadline)
             || self.el.is_closed();
         if self.has_ended {
             return Poll::Ready(());
         }
-        self.el.check_again_next_turn(cx);
+        self.el.tasks().check_again_next_turn(cx);
         Poll::Pending
     }
 }
@@ -134,7 +134,7 @@ impl Future for Sleep {
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
         if let Some(key) = self.timer {
-            if self.el.set_timer_waker(key, cx.waker()) {
+            if self.el.timers().set_waker(key, cx.waker()) {
                 return Poll::Pending;
             }
             if self.deadline <= self.el.clock().latest() {
@@ -142,7 +142,7 @@ impl Future for Sleep {
             }
         }
         assert!(!self.el.is_closed(), "a sleep was polled after its event loop had been dropped");
-        self.timer = Some(self.el.arm_timer(self.deadline, cx.waker().clone()));
+        self.timer = Some(self.el.timers().arm(self.deadline, cx.waker().clone()));
         Poll::Pending
     }
 }
@@ -157,7 +157,7 @@ impl Drop for Sleep {
     #[inline]
     fn drop(&mut self) {
         if let Some(key) = self.timer {
-            self.el.disarm_timer(key);
+            self.el.timers().cancel(key);
         }
     }
 }

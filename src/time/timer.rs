@@ -49,13 +49,13 @@ impl Handle {
         mut callback: impl FnMut(&Handle, TimerId) -> Option<Duration> + 'static,
     ) -> TimerId {
         let callback = Callback::new(move |el: &Handle, key| callback(el, el.timer_id(key)));
-        self.timer_id(self.arm_timer(self.clock().after(delay), Action::Call(callback)))
+        self.timer_id(self.timers().arm(self.clock().after(delay), Action::Call(callback)))
     }
 
     /// Ends a timer at once; from its own callback, whatever that returns. Returns
     /// whether it was a live timer of this loop.
     pub fn cancel_timer(&self, id: TimerId) -> bool {
-        id == self.timer_id(id.key) && self.disarm_timer(id.key)
+        id == self.timer_id(id.key) && self.timers().cancel(id.key)
     }
 
     /// Moves a timer's deadline to `delay` from now; from its own callback, whatever
@@ -71,7 +71,7 @@ impl Handle {
     /// # std::io::Result::Ok(())
     /// ```
     pub fn reset_timer(&self, id: TimerId, delay: Duration) -> bool {
-        id == self.timer_id(id.key) && self.move_timer(id.key, self.clock().after(delay))
+        id == self.timer_id(id.key) && self.timers().reset(id.key, self.clock().after(delay))
     }
 
     fn timer_id(&self, key: Key) -> TimerId {
@@ -85,7 +85,7 @@ impl Handle {
         delay: Duration,
         mut call: impl FnMut(&Self) -> Option<Duration> + 'static,
     ) -> TimerId {
-        let token = self.socket_timer_token();
+        let token = self.timers().socket_token();
         self.add_timer(delay, move |el, _| {
             let _token = &token;
             call(el)

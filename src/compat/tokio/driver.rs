@@ -181,12 +181,12 @@ impl Driver {
         let jump = self.el.next_jump()?;
         let parks = parks();
         if parks_when_idle.is_some_and(|before| parks.is_none_or(|now| now != before)) {
-            self.el.advance_clock(jump);
+            self.el.timers().advance_clock(jump);
             return Some(Duration::ZERO);
         }
         self.parks_when_idle = Some(parks.unwrap_or_default());
         // tokio hears this in its next poll for I/O, be that a park or not.
-        self.el.inbox().interrupt();
+        self.el.tasks().inbox().interrupt();
         None
     }
 }

@@ -20,7 +20,7 @@ fn poll_read_into(
     if buf.initialized().len() < buf.capacity()
         && let Some(el) = Handle::try_current()
     {
-        return el.with_read_buffer(|buffer| {
+        return el.outbox().with_read_buffer(|buffer| {
             let room = buf.remaining().min(buffer.len());
             let length = ready!(reader.poll_read(cx, &mut buffer[..room]))?;
             buf.put_slice(&buffer[..length]);

@@ -1,56 +1,66 @@
-//! What the loop's connections hold between them, and the memory that they share.
+//! How much the loop's sockets hold between them, and the buffers that they all use.
 
 use std::any::Any;
 use std::rc::Rc;
 
+use super::Outbox;
 use crate::event_loop::{Handle, Source};
 use crate::tables::totals::Tally;
 
-/// The most that one read through the shared buffer returns.
+/// The most that one read through the loop's read buffer returns.
 const READ_BUFFER: usize = 64 << 10;
 
-impl Handle {
+impl Outbox {
     pub(crate) fn output_tally(&self) -> Tally {
-        self.core.outbox.buffered.tally()
+        self.buffered.tally()
     }
 
     pub(crate) fn datagram_tally(&self) -> Tally {
-        self.core.outbox.datagrams.tally()
+        self.datagrams.tally()
     }
 
     pub(crate) fn input_tally(&self) -> Tally {
-        self.core.outbox.unconsumed.tally()
+        self.unconsumed.tally()
+    }
+
+    /// Bytes that streams and UDP sockets have accepted and not yet sent.
+    #[inline]
+    pub(in crate::event_loop) fn unsent(&self) -> usize {
+        self.buffered.get() + self.datagrams.get()
+    }
+
+    pub(in crate::event_loop) fn unconsumed(&self) -> usize {
+        self.unconsumed.get()
     }
 
     /// Whether `more` bytes stay within `max_buffered`.
     #[inline]
     pub(crate) fn has_room_for(&self, more: usize) -> bool {
-        let (outbox, limit) = (&self.core.outbox, self.core.config.max_buffered);
-        limit.is_none_or(|limit| {
-            more.saturating_add(outbox.buffered.get() + outbox.unconsumed.get()) <= limit
+        self.max_buffered.get().is_none_or(|limit| {
+            more.saturating_add(self.buffered.get() + self.unconsumed.get()) <= limit
         })
     }
 
-    pub(crate) fn largest_holder(&self) -> Option<Rc<dyn Source>> {
-        self.sources().max_by_key(|source| source.held_bytes())
+    pub(crate) fn largest_holder(&self, el: &Handle) -> Option<Rc<dyn Source>> {
+        el.sources().max_by_key(|source| source.held_bytes())
     }
 
-    /// Calls `f` with the buffer that all reads share. A nested call gets one of its own.
+    /// Calls `f` with the buffer that all reads use. A nested call gets one of its own.
     #[inline]
     pub(crate) fn with_read_buffer<R>(&self, f: impl FnOnce(&mut [u8]) -> R) -> R {
-        let mut buffer = self.core.outbox.read_buffer.take();
+        let mut buffer = self.read_buffer.take();
         if buffer.is_empty() {
             buffer = vec![0; READ_BUFFER];
         }
         let result = f(&mut buffer);
-        self.core.outbox.read_buffer.set(buffer);
+        self.read_buffer.set(buffer);
         result
     }
 
-    /// What streams keep for reuse. Its type belongs to their layer.
+    /// The buffers that streams keep for reuse. Their type is defined in a layer above this one.
     #[inline]
     pub(crate) fn spares<T: Any + Default>(&self) -> &T {
-        let spares = self.core.outbox.spares.get_or_init(|| Box::new(T::default()));
+        let spares = self.spares.get_or_init(|| Box::new(T::default()));
         spares.downcast_ref().expect("only streams keep spares")
     }
 }

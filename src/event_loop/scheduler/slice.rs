@@ -52,10 +52,10 @@ impl Slice {
 
     #[inline(never)]
     fn has_time(&mut self, el: &Handle) -> bool {
-        if el.core.clock.is_manual() {
+        if el.clock().is_manual() {
             return self.done < MANUAL_SLICE.max(self.round);
         }
-        let now = el.core.clock.now();
+        let now = el.clock().now();
         let is_quick = now - self.last_look < QUICK_STRIDE;
         self.stride = if is_quick { MAX_STRIDE.min(self.stride * 2) } else { 1 };
         (self.next_look, self.last_look) = (self.done + self.stride, now);

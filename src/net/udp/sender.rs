@@ -5,16 +5,12 @@ use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, UdpSocket};
 use std::os::fd::AsRawFd;
 use std::rc::{Rc, Weak};
-use std::time::Duration;
 
 use super::batch::{Batch, Failure};
 use crate::event_loop::{Handle, Registration, Source, closed_error};
 use crate::io::{Async, Direction, Waiter};
 use crate::sys::{Events, datagram};
 use crate::time::TimerId;
-
-/// No event tells that the system has buffers again.
-const NO_BUFFERS_RETRY: Duration = Duration::from_millis(5);
 
 /// It has a descriptor of its own, so that it can finish after the socket has gone.
 pub(super) struct Sender {
@@ -27,7 +23,6 @@ pub(super) struct Sender {
     is_listed: Cell<bool>,
     /// Reaches the tasks that wait for room.
     writers: Waiter,
-    retry_timer: Cell<Option<TimerId>>,
     /// Once the socket has gone: itself, and the timer that gives up.
     draining: Cell<Option<(Rc<Self>, TimerId)>>,
 }
@@ -43,10 +38,9 @@ impl Sender {
                 can_segment: datagram::can_segment(&socket),
                 socket,
                 me: me.clone(),
-                batch: RefCell::new(Batch::new(io.registration().el.datagram_tally())),
+                batch: RefCell::new(Batch::new(io.registration().el.outbox().datagram_tally())),
                 is_listed: Cell::default(),
                 writers: io.waiter(Direction::Write),
-                retry_timer: Cell::default(),
                 draining: Cell::default(),
             }
         })
@@ -71,17 +65,17 @@ impl Sender {
         let el = self.el();
         self.batch.borrow_mut().push(bytes, peer);
         if el.config().output_barrier {
-            self.batch.borrow_mut().held().add(1, el.last_round());
+            self.batch.borrow_mut().held().add(1, el.outbox().last_round());
         }
-        el.count_write();
+        el.outbox().count_write();
         self.list();
-        el.request_flush();
+        el.outbox().request_flush();
         Ok(bytes.len())
     }
 
     fn list(&self) {
         if !self.is_listed.replace(true) {
-            self.el().list_for_flush(self.me.clone());
+            self.el().outbox().list(self.me.clone());
         }
     }
 
@@ -91,7 +85,8 @@ impl Sender {
         let mut batch = self.batch.borrow_mut();
         let was_full = batch.is_full();
         let result = batch.send(self.can_segment, &mut failures, |buffer, datagrams, segment| {
-            datagram::send(&self.socket, buffer, datagrams, segment).inspect(|_| el.count_send())
+            datagram::send(&self.socket, buffer, datagrams, segment)
+                .inspect(|_| el.outbox().count_send())
         });
         let is_awaited = batch.is_empty() || (was_full && !batch.is_full());
         drop(batch);
@@ -99,19 +94,10 @@ impl Sender {
         let is_blocked = result.as_ref().is_err_and(|error| error.kind() == ErrorKind::WouldBlock);
         let interest = if is_blocked { Events::WRITE } else { Events::empty() };
         let is_watched = self.registration.set_interest(interest).is_ok() && is_blocked;
-        self.set_retry_timer(result.is_err() && !is_watched);
-        self.after_change(is_awaited, failures);
-    }
-
-    fn set_retry_timer(&self, on: bool) {
-        let retry = |el: &Handle| {
-            el.request_flush();
-            None
-        };
-        let timer = on.then(|| self.el().add_socket_timer(NO_BUFFERS_RETRY, retry));
-        if let Some(old) = self.retry_timer.replace(timer) {
-            self.el().cancel_timer(old);
+        if result.is_err() && !is_watched {
+            el.outbox().retry_soon(el.clock());
         }
+        self.after_change(is_awaited, failures);
     }
 
     /// Whoever calls this holds an `Rc`. Reports come last, as they run the user's code.
@@ -149,8 +135,7 @@ impl Sender {
 
     fn give_up(&self, error: io::Error) {
         self.registration.remove();
-        self.set_retry_timer(false);
-        let batch = self.batch.replace(Batch::new(self.el().datagram_tally()));
+        let batch = self.batch.replace(Batch::new(self.el().outbox().datagram_tally()));
         let failure = (!batch.is_empty()).then(|| (batch.bytes(), error));
         drop(batch);
         self.after_change(true, Vec::from_iter(failure));
@@ -168,8 +153,9 @@ impl Source for Sender {
 
     fn flush(&self, committed: bool) {
         self.is_listed.set(false);
-        if self.batch.borrow_mut().held().commit(self.el().last_commit()) > 0 && committed {
-            self.el().request_flush();
+        if self.batch.borrow_mut().held().commit(self.el().outbox().last_commit()) > 0 && committed
+        {
+            self.el().outbox().request_flush();
         }
         self.send();
     }

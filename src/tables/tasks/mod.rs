@@ -9,15 +9,16 @@ use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::io;
 use std::panic::Location;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 pub(crate) use stage::{BoxTask, output};
-use table::{Slot, State, Table};
+use table::{Slot, Slots, State};
 pub(crate) use waker::{Address, is_task_waker, replace_running};
 
+use super::host::Host;
 use crate::registry::{self, Mailbox, Posted};
-use crate::sys::Bell;
 
 pub(crate) type Origin = &'static Location<'static>;
 pub(crate) type Payload = Box<dyn Any + Send>;
@@ -38,34 +39,18 @@ pub(crate) struct Runnable {
     pub(crate) aborted: bool,
 }
 
-pub(crate) struct Tasks {
-    table: RefCell<Table>,
-    pub(crate) spares: stage::Spares,
+pub(crate) struct TaskTable {
+    table: RefCell<Slots>,
+    pub(crate) cache: stage::AllocationCache,
     pub(crate) loop_id: usize,
     pub(crate) inbox: Arc<Mailbox>,
-    /// The task of another executor that takes the loop's turns, while it sleeps.
-    #[cfg(feature = "tokio")]
-    pub(crate) idle_host: std::cell::Cell<Option<Waker>>,
+    pub(crate) host: Rc<Host>,
 }
 
-impl Tasks {
-    pub(crate) fn new(bell: Bell) -> io::Result<Self> {
-        let inbox = Arc::new(Mailbox::new(bell));
+impl TaskTable {
+    pub(crate) fn new(inbox: Arc<Mailbox>, host: Rc<Host>) -> io::Result<Self> {
         let loop_id = registry::register(Arc::clone(&inbox))?;
-        Ok(Self {
-            table: RefCell::default(),
-            spares: Default::default(),
-            loop_id,
-            inbox,
-            #[cfg(feature = "tokio")]
-            idle_host: Default::default(),
-        })
-    }
-
-    #[inline]
-    pub(crate) fn wake_host(&self) {
-        #[cfg(feature = "tokio")]
-        self.idle_host.take().into_iter().for_each(Waker::wake);
+        Ok(Self { table: RefCell::default(), cache: Default::default(), loop_id, inbox, host })
     }
 
     pub(crate) fn unfinished(&self) -> usize {
@@ -95,7 +80,7 @@ impl Tasks {
 
     #[inline]
     fn wake(&self, address: Address) {
-        self.wake_host();
+        self.host.wake_task();
         let table = &mut *self.table.borrow_mut();
         if table.slots.get(address.slot()).is_some_and(|slot| slot.address == address) {
             table.wake(address.slot());
@@ -238,7 +223,7 @@ impl Tasks {
     }
 
     /// Queues a `block_on` again if a nested turn, which cannot poll it, popped it.
-    pub(crate) fn requeue_if_passed_by(&self, index: usize) {
+    pub(crate) fn requeue_if_skipped(&self, index: usize) {
         let table = &mut *self.table.borrow_mut();
         let state = &mut table.slots[index].state;
         if matches!(state, State::Running | State::RunningAndWoken) {
@@ -252,7 +237,7 @@ impl Tasks {
     }
 }
 
-impl Drop for Tasks {
+impl Drop for TaskTable {
     fn drop(&mut self) {
         registry::unregister(self.loop_id);
     }

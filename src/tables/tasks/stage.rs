@@ -8,10 +8,10 @@ use std::task::{Context, Poll, ready};
 use super::Payload;
 
 /// The most that finished tasks keep, in all and each.
-const SPARE_BYTES: usize = 512 << 10;
-const LARGEST_SPARE: usize = 2048;
+const CACHE_BYTES: usize = 512 << 10;
+const LARGEST_CACHED: usize = 2048;
 /// Few enough types to search one by one.
-const MAX_SHELVES: usize = 16;
+const MAX_TYPES: usize = 16;
 
 pub(crate) type BoxTask = Pin<Box<dyn Task>>;
 
@@ -20,7 +20,7 @@ pub(crate) trait Task {
 
     /// Moves the output into `target`, an `Option` of the output's type, or else drops it.
     /// The allocation is kept for another task of this type.
-    fn recycle(self: Pin<Box<Self>>, target: Option<&mut dyn Any>, spares: &Spares);
+    fn recycle(self: Pin<Box<Self>>, target: Option<&mut dyn Any>, cache: &AllocationCache);
 }
 
 pin_project_lite::pin_project! {
@@ -34,17 +34,17 @@ pin_project_lite::pin_project! {
 /// The allocations of small finished tasks, for new tasks of the same type. The
 /// allocator would otherwise take a third of a short task's time.
 #[derive(Default)]
-pub(crate) struct Spares(RefCell<Shelves>);
+pub(crate) struct AllocationCache(RefCell<FreeLists>);
 
-type Shelf<F> = Vec<Pin<Box<Stage<F>>>>;
+type FreeList<F> = Vec<Pin<Box<Stage<F>>>>;
 
 #[derive(Default)]
-struct Shelves {
+struct FreeLists {
     by_type: Vec<Box<dyn Any>>,
     bytes: usize,
 }
 
-impl Spares {
+impl AllocationCache {
     #[inline]
     pub(crate) fn boxed<F: Future + 'static>(&self, future: F) -> BoxTask {
         let spare = self.0.borrow_mut().take();
@@ -54,9 +54,9 @@ impl Spares {
     }
 }
 
-impl Shelves {
+impl FreeLists {
     #[inline]
-    fn find<F: Future + 'static>(&mut self) -> Option<&mut Shelf<F>> {
+    fn find<F: Future + 'static>(&mut self) -> Option<&mut FreeList<F>> {
         self.by_type.iter_mut().find_map(|shelf| shelf.downcast_mut())
     }
 
@@ -66,7 +66,7 @@ impl Shelves {
         let spare = self.find().and_then(Vec::pop);
         if spare.is_some() {
             self.bytes -= cost;
-        } else if self.bytes > SPARE_BYTES / 2 || self.by_type.len() >= MAX_SHELVES {
+        } else if self.bytes > CACHE_BYTES / 2 || self.by_type.len() >= MAX_TYPES {
             // The room is taken by other types, which may never be spawned again.
             *self = Self::default();
         }
@@ -75,7 +75,7 @@ impl Shelves {
 
     #[inline]
     fn keep<F: Future + 'static>(&mut self, task: Pin<Box<Stage<F>>>) {
-        let Some(cost) = Stage::<F>::COST.filter(|cost| self.bytes + cost <= SPARE_BYTES) else {
+        let Some(cost) = Stage::<F>::COST.filter(|cost| self.bytes + cost <= CACHE_BYTES) else {
             return;
         };
         self.bytes += cost;
@@ -89,7 +89,7 @@ impl Shelves {
 impl<F: Future> Stage<F> {
     /// What a spare counts for, with its place on a shelf. A large task is not kept.
     const COST: Option<usize> =
-        if size_of::<Self>() <= LARGEST_SPARE { Some(size_of::<Self>() + 64) } else { None };
+        if size_of::<Self>() <= LARGEST_CACHED { Some(size_of::<Self>() + 64) } else { None };
 
     fn empty() -> Pin<Box<Self>> {
         Box::pin(Self::Done { output: None })
@@ -103,13 +103,13 @@ pub(super) fn holding(payload: Payload) -> BoxTask {
 
 #[cold]
 pub(super) fn payload(holder: BoxTask) -> Option<Payload> {
-    output(holder, &Spares::default())
+    output(holder, &AllocationCache::default())
 }
 
 #[inline]
-pub(crate) fn output<T: 'static>(task: BoxTask, spares: &Spares) -> Option<T> {
+pub(crate) fn output<T: 'static>(task: BoxTask, cache: &AllocationCache) -> Option<T> {
     let mut output = None;
-    task.recycle(Some(&mut output), spares);
+    task.recycle(Some(&mut output), cache);
     output
 }
 
@@ -122,13 +122,13 @@ impl<F: Future + 'static> Task for Stage<F> {
         Poll::Ready(())
     }
 
-    fn recycle(mut self: Pin<Box<Self>>, target: Option<&mut dyn Any>, spares: &Spares) {
+    fn recycle(mut self: Pin<Box<Self>>, target: Option<&mut dyn Any>, cache: &AllocationCache) {
         if let StageProjection::Done { output } = self.as_mut().project() {
             match target.and_then(|target| target.downcast_mut()) {
                 Some(target) => *target = output.take(),
                 None => *output = None,
             }
-            spares.0.borrow_mut().keep(self);
+            cache.0.borrow_mut().keep(self);
         }
     }
 }

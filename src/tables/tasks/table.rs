@@ -46,7 +46,7 @@ pub(super) struct Slot {
 
 /// Slots are reused in place, which is quicker than moving them in and out of a slab.
 #[derive(Default)]
-pub(super) struct Table {
+pub(super) struct Slots {
     pub(super) slots: Vec<Slot>,
     free: Vec<u32>,
     /// The queue, linked through the slots. The ends mean nothing while it is empty.
@@ -57,7 +57,7 @@ pub(super) struct Table {
     pub(super) unfinished: usize,
 }
 
-impl Table {
+impl Slots {
     #[cold]
     fn grow(&mut self) -> usize {
         let index = self.slots.len();

@@ -12,7 +12,7 @@ use std::ptr;
 use std::rc::Rc;
 use std::task::{Context, RawWaker, RawWakerVTable, Waker};
 
-use super::Tasks;
+use super::TaskTable;
 use crate::registry::{self, LOOP_BITS, MAX_LOOPS};
 
 const SLOT_BITS: u32 = if usize::BITS == 64 { 32 } else { 22 };
@@ -22,7 +22,7 @@ const NOBODY: Address = Address(usize::MAX);
 
 thread_local! {
     // Without a destructor this stays usable while the thread exits. It is empty by then.
-    static RUNNING: ManuallyDrop<RefCell<Option<Rc<Tasks>>>> =
+    static RUNNING: ManuallyDrop<RefCell<Option<Rc<TaskTable>>>> =
         const { ManuallyDrop::new(RefCell::new(None)) };
     // The task being polled, until it wakes itself.
     static POLLING: Cell<Address> = const { Cell::new(NOBODY) };
@@ -84,9 +84,11 @@ fn wake_through_table(address: Address) {
 }
 
 /// Sets the loop whose wakers take the short path on this thread, and returns the previous one.
-pub(crate) fn replace_running(tasks: Option<Rc<Tasks>>) -> Option<Rc<Tasks>> {
-    // Turns that are not a sleeping host's own may use up the event that it waits for.
-    tasks.iter().for_each(|tasks| tasks.wake_host());
+pub(crate) fn replace_running(tasks: Option<Rc<TaskTable>>) -> Option<Rc<TaskTable>> {
+    if let Some(tasks) = &tasks {
+        // A nested turn may consume the event that a sleeping host waits for, so wake the host.
+        tasks.host.wake_task();
+    }
     RUNNING.with(|running| running.replace(tasks))
 }
 

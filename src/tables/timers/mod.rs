@@ -45,7 +45,7 @@ struct Entry<A> {
     action: A,
 }
 
-pub(crate) struct Timers<A> {
+pub(crate) struct TimerTable<A> {
     entries: Slots<Entry<A>>,
     heap: Heap,
     /// The current pass. Timers armed during it go to the heap, and so wait.
@@ -54,7 +54,7 @@ pub(crate) struct Timers<A> {
     removed_since_shrink: usize,
 }
 
-impl<A> Timers<A> {
+impl<A> TimerTable<A> {
     pub(crate) fn new() -> Self {
         Self {
             entries: Slots::new(),

@@ -1,11 +1,13 @@
 //! The loop as the guest of another executor, whose tasks run between its turns.
+//!
+//! A build without the tokio bridge has `guest/absent.rs` in place of this file.
 
 use std::cell::Cell;
 use std::io;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use crate::event_loop::Handle;
+use super::Handle;
 
 /// Whether the task that the host is polling has budget left.
 type HasBudget = fn() -> bool;
@@ -20,7 +22,8 @@ impl Handle {
     /// Counts the loop as running, between turns too, until the guard is dropped.
     pub(crate) fn become_guest(&self, has_budget: HasBudget, spend: SpendBudget) -> impl Drop {
         let outer = HOST_BUDGET.replace(Some((has_budget, Some(spend))));
-        let running = (self.displace_host(), self.start_running(), self.suspend_budget());
+        let running =
+            (self.wake_host_afterwards(), self.start_running(), self.tasks().budget.set_aside());
         scopeguard::guard(running, move |_running| {
             self.set_idle_host(None);
             HOST_BUDGET.set(outer);
@@ -35,69 +38,79 @@ impl Handle {
         HOST_BUDGET.set(outer.map(|(has_budget, _)| (has_budget, None)));
         scopeguard::defer!(HOST_BUDGET.set(outer));
         let processed = self.turn()?;
-        Ok((processed, deadline.is_some_and(|deadline| deadline <= self.core.clock.latest())))
+        Ok((processed, deadline.is_some_and(|deadline| deadline <= self.clock().latest())))
     }
 
     /// Whether the next turn is due without any event.
     pub(crate) fn is_guest_busy(&self) -> bool {
         let is_busy = self.next_timeout() == Some(Duration::ZERO);
         // This host hears of new work through its waker, which costs no system call.
-        self.core.host_is_waiting.set(false);
+        self.core.host.is_waiting.set(false);
         is_busy
     }
 
     /// Has `host` woken, once, when this thread gives the loop work.
     pub(crate) fn set_idle_host(&self, host: Option<Waker>) {
-        self.core.tasks.idle_host.set(host);
+        self.core.host.task.set(host);
     }
 
     /// Has [`poll_fd`](Self::poll_fd) turn readable at the nearest timer. Where the
     /// system cannot, returns how long the host may wait.
     pub(crate) fn alarm_host(&self) -> io::Result<Option<Duration>> {
         let Some(deadline) = self.next_deadline() else { return Ok(None) };
-        let deadline = self.core.clock.instant_at(deadline);
+        let deadline = self.clock().instant_at(deadline);
         self.core.files.borrow_mut().poller.set_alarm(deadline)
     }
 
     /// How far a manual clock would jump if the loop went to sleep now.
     pub(crate) fn next_jump(&self) -> Option<Duration> {
-        let deadline = self.next_deadline().filter(|_| self.core.clock_holds.get() == 0)?;
-        Some(Duration::from_nanos(deadline.saturating_sub(self.core.clock.now())))
+        let deadline = self.next_deadline().filter(|_| self.timers().may_jump())?;
+        Some(Duration::from_nanos(deadline.saturating_sub(self.clock().now())))
     }
 
     pub(crate) fn count_idle(&self, asleep: Duration) {
         self.core.counters.idle.update(|idle| idle + asleep);
     }
 
+    /// Polls a future that is not a task of the loop, with the budget and the extra polls of one.
+    pub(crate) fn poll_like_a_task<T>(&self, mut poll: impl FnMut() -> Poll<T>) -> Poll<T> {
+        let budget = &self.tasks().budget;
+        let _outer = budget.set_aside();
+        budget.refill();
+        match poll() {
+            Poll::Pending if budget.has_refused() => budget.poll_with_quotas(poll),
+            polled => polled,
+        }
+    }
+
     /// Runs the hooks and the flush once more, if there is output.
     pub(crate) fn flush_as_guest(&self) {
-        if self.check_open().is_ok() && !self.core.outbox.is_empty() {
-            self.flush_output(self.run_before_sleep_hooks());
+        if self.check_open().is_ok() {
+            self.flush_before_leaving();
         }
     }
+}
 
-    /// A turn is one poll to the host, so its tasks share one budget of the host's. Once
-    /// that is spent, the host's sockets and channels would turn every other task away.
-    #[inline]
-    pub(in crate::event_loop) fn is_host_budget_spent(&self) -> bool {
-        HOST_BUDGET.get().is_some_and(|(has_budget, _)| !has_budget())
+/// A turn is one poll to the host, so the loop's tasks all draw on one budget of the host's. Once
+/// that is spent, the host's sockets and channels would refuse every other task.
+#[inline]
+pub(super) fn is_host_budget_spent() -> bool {
+    HOST_BUDGET.get().is_some_and(|(has_budget, _)| !has_budget())
+}
+
+/// Pending if the caller is a task of the host, and has spent the host's budget.
+#[inline]
+pub(super) fn poll_host_budget(cx: &mut Context<'_>) -> Poll<()> {
+    match HOST_BUDGET.get() {
+        Some((has_budget, Some(spend))) if !has_budget() => spend(cx),
+        _ => Poll::Ready(()),
     }
+}
 
-    /// Runs an operation that may complete at once for a task of the host, which pays
-    /// for it as for the host's own.
-    pub(in crate::event_loop) fn on_host_budget<T>(
-        &self,
-        cx: &mut Context<'_>,
-        operation: impl FnOnce(&mut Context<'_>) -> Poll<T>,
-    ) -> Poll<T> {
-        let Some((has_budget, Some(spend))) = HOST_BUDGET.get() else { return operation(cx) };
-        if !has_budget() {
-            std::task::ready!(spend(cx));
-        }
-        let result = operation(cx);
-        if result.is_ready() {
-            let _ = spend(cx);
-        }
-        result
+/// Makes a task of the host pay for an operation of the loop's, as for one of the host's own.
+#[inline]
+pub(super) fn spend_host_budget(cx: &mut Context<'_>) {
+    if let Some((_, Some(spend))) = HOST_BUDGET.get() {
+        let _ = spend(cx);
     }
 }

@@ -5,21 +5,45 @@
 
 use std::io;
 
-use super::Foreign;
-use crate::event_loop::turn::Driver;
-use crate::event_loop::{Builder, EventLoop, Flags, Handle, current};
+use super::{Foreign, Program};
+use crate::event_loop::{Builder, EventLoop, Flags, Handle, current, turn};
 use crate::sys::{Bell, Poller, Process};
 use crate::tables::clock::Clock;
+
+/// What the C library knows about a turn that it asks for.
+pub(in crate::event_loop) struct Driver {
+    /// True under `aeMain`, which does not sleep once it has been stopped.
+    heeds_stop: bool,
+    /// False while the program has the loop to itself, so that the steps can skip Rust's part.
+    runs_rust: bool,
+}
+
+impl Driver {
+    #[inline]
+    pub(in crate::event_loop) fn runs_rust(&self) -> bool {
+        self.runs_rust
+    }
+
+    /// As in ae, a turn that serves timers sleeps even if nothing could wake it.
+    #[inline]
+    pub(in crate::event_loop) fn may_sleep(&self, el: &Handle, flags: Flags) -> bool {
+        if self.heeds_stop && el.is_stopped() {
+            return false;
+        }
+        flags.contains(Flags::TIMERS) || el.has_interest()
+    }
+}
 
 impl EventLoop {
     /// `poller` must read the time from `clock`.
     pub(crate) fn for_foreign(
-        foreign: Box<dyn Foreign>,
+        program: Box<dyn Program>,
         clock: Clock,
         poller: Poller,
         bell: Bell,
     ) -> io::Result<Self> {
-        Self::from_parts(Builder::default(), clock, poller, bell, Some(foreign))
+        let foreign = Foreign { program: Some(program), ..Foreign::default() };
+        Self::from_parts(Builder::default(), clock, poller, bell, foreign)
     }
 }
 
@@ -28,10 +52,10 @@ impl Handle {
     pub(crate) fn open_to_rust(&self, bell: &Bell) -> io::Result<()> {
         self.core.files.borrow_mut().poller.add_alarm_and_bell(bell)?;
         current::add_loop(self);
-        self.core.has_rust.set(true);
-        self.core.cached_time.set(self.core.clock.now());
+        self.clock().now();
+        self.clock().cache_latest();
         // A turn that is under way has no step for tasks, so it must not sleep.
-        self.core.tasks.inbox.interrupt();
+        self.tasks().inbox().interrupt();
         Ok(())
     }
 
@@ -47,12 +71,13 @@ impl Handle {
 
     /// Makes a loop that is open to Rust current, until the guard is dropped.
     pub(crate) fn start_foreign_turns(&self) -> impl Drop {
-        scopeguard::guard((self.displace_host(), self.start_running()), drop)
+        scopeguard::guard((self.wake_host_afterwards(), self.start_running()), drop)
     }
 
-    /// Like ae, it sleeps even if nothing could wake it.
+    /// The flags have `TASKS` if the loop was open to Rust when the turn began.
     #[inline]
     pub(crate) fn take_foreign_turn(&self, flags: Flags, heeds_stop: bool) -> io::Result<usize> {
-        self.take_turn(flags, &mut Driver::Foreign { heeds_stop })
+        let driver = Driver { heeds_stop, runs_rust: flags.contains(Flags::TASKS) };
+        self.take_turn(flags, &mut turn::Driver::Foreign(driver))
     }
 }
