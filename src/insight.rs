@@ -107,6 +107,9 @@ pub enum Report {
         duration: Duration,
         /// Where it was registered or spawned.
         origin: &'static Location<'static>,
+        /// For a callback of a C program, its symbol or else its address. `origin` is then the
+        /// caller of `capi::handle_with`.
+        function: Option<String>,
     },
     /// Accepted output never reached the kernel: a connection ended, or a queued datagram failed.
     #[non_exhaustive]
@@ -149,7 +152,11 @@ pub enum Report {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Stall { kind, duration, origin } => {
+            Self::Stall { kind, duration, origin, function: Some(function) } => write!(
+                f,
+                "the {kind} {function} stalled the loop for {duration:.1?} (monitored from {origin})"
+            ),
+            Self::Stall { kind, duration, origin, function: None } => {
                 write!(f, "the {kind} from {origin} stalled the loop for {duration:.1?}")
             }
             Self::Unsent { bytes, error } => {

@@ -4,8 +4,12 @@
 
 #[macro_use]
 mod common;
+#[path = "capi/bindings.rs"]
+mod bindings;
 #[path = "capi/handle.rs"]
 mod handle;
 #[cfg(target_os = "linux")]
 #[path = "capi/programs.rs"]
 mod programs;
+#[path = "capi/settings.rs"]
+mod settings;

@@ -1,14 +1,19 @@
 //! The Rust half of `server.c`: a status port, served by a task inside the C program's `aeMain`.
+//! It also turns on the stall monitor, which names any C function that holds the loop up.
 //!
 //! This library contains aeloop, and so the functions of `ae.h` too. `docs/from-ae.md` has the
 //! commands that build and run the two halves.
 
 use std::ffi::c_int;
 use std::io;
+use std::time::Duration;
 
+use aeloop::EventLoop;
 use aeloop::capi::{self, aeEventLoop};
 use aeloop::net::TcpListener;
 use futures::AsyncWriteExt;
+
+const STALL_THRESHOLD: Duration = Duration::from_millis(100);
 
 /// `struct Counters` of `server.c`.
 #[derive(Clone, Copy, Debug)]
@@ -18,7 +23,8 @@ pub struct Counters {
     bytes: u64,
 }
 
-/// Starts answering on `port`, and returns the port that was taken, or -1.
+/// Starts answering on `port`, and returns the port that was taken, or -1. Call it once for
+/// a loop.
 ///
 /// # Safety
 ///
@@ -30,8 +36,11 @@ pub unsafe extern "C" fn startStatus(
     counters: *const Counters,
 ) -> c_int {
     let start = || {
+        let settings = EventLoop::builder()
+            .stall_threshold(STALL_THRESHOLD)
+            .on_report(|report| eprintln!("{report}"));
         // SAFETY: the caller promises a live loop.
-        let el = unsafe { capi::handle(el) }?;
+        let el = unsafe { capi::handle_with(el, settings) }?;
         let listener = TcpListener::bind(("127.0.0.1", port))?;
         let port = listener.local_addr()?.port();
         // SAFETY: tasks take turns with the C handlers, so this read needs no lock.

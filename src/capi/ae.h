@@ -6,6 +6,13 @@
 #ifndef AELOOP_AE_H
 #define AELOOP_AE_H
 
+/* Redis 6.2 and later get the declarations of their clock through this header. */
+#ifdef __has_include
+#if __has_include("monotonic.h")
+#include "monotonic.h"
+#endif
+#endif
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -32,7 +39,13 @@ extern "C" {
 
 #define AE_NOTUSED(x) ((void)(x))
 
-typedef struct aeEventLoop aeEventLoop;
+/* The start of a loop, which belongs to the program. It is zero in a new loop, and the library never
+ * reads, writes or moves it. The rest is opaque, so only aeCreateEventLoop can make a loop. */
+typedef struct aeEventLoop {
+    /* Puts `privdata` where Redis 8 has it: at byte 88, or at byte 52 on a 32-bit system. */
+    void *reserved[sizeof(void *) == 8 ? 11 : 13];
+    void *privdata[2];
+} aeEventLoop;
 
 /* `mask` is all that the poll reported. An error or a hang-up is both directions. */
 typedef void aeFileProc(aeEventLoop *el, int fd, void *data, int mask);
@@ -46,9 +59,9 @@ aeEventLoop *aeCreateEventLoop(int setsize);
 /* Finalizes the timers and frees the loop, which must be idle. It closes nothing of yours. */
 void aeDeleteEventLoop(aeEventLoop *el);
 
-/* Takes whole turns until aeStop. */
+/* Takes whole turns until aeStop. Cancelling a thread that is inside it aborts the process. */
 void aeMain(aeEventLoop *el);
-/* Ends aeMain after this turn. Safe in a signal handler. It wakes no other thread. */
+/* Ends aeMain after this turn. Safe in a signal handler. It does not end another thread's wait. */
 void aeStop(aeEventLoop *el);
 /* Takes one turn. Returns how many descriptors were reported and timers ran, or AE_ERR. */
 int aeProcessEvents(aeEventLoop *el, int flags);
@@ -72,7 +85,7 @@ int aeResizeSetSize(aeEventLoop *el, int setsize);
 /* Returns the timer's id. `finalizer` may be NULL, or else runs once, after the timer has ended. */
 long long aeCreateTimeEvent(aeEventLoop *el, long long milliseconds, aeTimeProc *proc, void *data,
                             aeEventFinalizerProc *finalizer);
-/* The finalizer waits for the next timer pass. */
+/* Ends the timer at once. Its finalizer runs in the next timer pass. */
 int aeDeleteTimeEvent(aeEventLoop *el, long long id);
 
 /* Blocks on one descriptor, without limit if the time is negative. Returns the ready directions,

@@ -22,14 +22,16 @@ pub(super) fn guard<T>(failure: T, body: impl FnOnce() -> io::Result<T>) -> T {
     })
 }
 
-/// For a function whose failure would otherwise look like success.
-pub(super) fn guard_aloud(function: &str, body: impl FnOnce() -> io::Result<()>) {
+/// Like `guard`, for a function that returns nothing. It also prints the error, which the program
+/// would otherwise not notice.
+pub(super) fn guard_and_print(function: &str, body: impl FnOnce() -> io::Result<()>) {
     if let Err(error) = catch(body) {
         let _ = writeln!(io::stderr(), "aeloop: {function}: {error}");
         set_errno(error);
     }
 }
 
+/// Turns a panic into an error, as it must not unwind into C.
 #[inline]
 pub(super) fn catch<T>(body: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
     panic::catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|payload| {
@@ -47,7 +49,7 @@ fn set_errno(error: io::Error) {
         ErrorKind::QuotaExceeded => libc::EMFILE,
         _ => libc::ECANCELED,
     });
-    // Freeing may change `errno`.
+    // The error is dropped first, because freeing its memory may change `errno`.
     drop(error);
     // SAFETY: libc returns the address of this thread's `errno`.
     unsafe { *errno_location() = code };

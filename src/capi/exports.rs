@@ -10,7 +10,7 @@ use std::{io, ptr};
 
 use rustix::io::Errno;
 
-use super::boundary::{guard, guard_aloud};
+use super::boundary::{guard, guard_and_print};
 use super::files::{FileProc, Mask};
 use super::timers::{FinalizerProc, TimeProc};
 use super::{Data, HookProc, aeEventLoop};
@@ -28,7 +28,7 @@ const FLAGS: [(c_int, Flags); 5] = [
     (16, Flags::AFTER_SLEEP),
 ];
 
-/// A loop as C passes it. Nothing in Rust makes one, so the rule above holds for each.
+/// A loop as C passes it. Rust code never makes one, so each is null or a live loop.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 struct Loop(*mut aeEventLoop);
@@ -46,7 +46,7 @@ impl Loop {
         guard(failure, || body(self.get()?))
     }
 
-    /// For what can fail only on a null loop.
+    /// Runs a `body` that cannot fail. A null loop only sets `errno`.
     #[inline]
     fn apply(self, body: impl FnOnce(&aeEventLoop)) {
         guard((), || self.get().map(body));
@@ -64,11 +64,11 @@ extern "C" fn aeCreateEventLoop(setsize: c_int) -> *mut aeEventLoop {
 
 #[unsafe(no_mangle)]
 extern "C" fn aeDeleteEventLoop(el: Loop) {
-    // Like `free`, it takes null in silence.
+    // A null loop sets `errno`, but prints nothing: as with `free`, cleanup code may pass one.
     if el.0.is_null() {
         return el.apply(|_| {});
     }
-    guard_aloud("aeDeleteEventLoop", || {
+    guard_and_print("aeDeleteEventLoop", || {
         let teardown = el.get()?.close()?;
         // SAFETY: the pointer came from `Arc::into_raw`, and a loop closes only once.
         drop(unsafe { Arc::from_raw(el.0) });
@@ -78,7 +78,9 @@ extern "C" fn aeDeleteEventLoop(el: Loop) {
 
 #[unsafe(no_mangle)]
 extern "C" fn aeMain(el: Loop) {
-    guard_aloud("aeMain", || el.get()?.take_turns(Flags::FULL_TURN - Flags::TASKS, true).map(drop));
+    guard_and_print("aeMain", || {
+        el.get()?.take_turns(Flags::FULL_TURN - Flags::TASKS, true).map(drop)
+    });
 }
 
 #[unsafe(no_mangle)]
@@ -169,7 +171,7 @@ extern "C" fn aeDeleteTimeEvent(el: Loop, id: c_longlong) -> c_int {
     el.call(ERR, |ae| ae.timers.delete(id).map(|()| OK))
 }
 
-/// Unlike [`crate::wait`], it fails on a signal, and calls a hang-up writable.
+/// Unlike [`crate::wait`], it fails on a signal, and reports a hang-up as writable.
 #[unsafe(no_mangle)]
 extern "C" fn aeWait(fd: c_int, mask: c_int, milliseconds: c_longlong) -> c_int {
     let mask = Mask::from_bits_truncate(mask);

@@ -9,7 +9,9 @@ use std::{io, mem};
 
 use rustix::io::Errno;
 
-use super::{Data, aeEventLoop};
+use super::{Data, aeEventLoop, stalls};
+use crate::event_loop::Handle;
+use crate::insight::Work;
 use crate::sys::{self, Backend, Events, Poller, Process, Stopwatch, Token};
 
 pub(super) type FileProc = unsafe extern "C" fn(*mut aeEventLoop, c_int, *mut c_void, c_int);
@@ -33,33 +35,49 @@ impl Mask {
     }
 }
 
-/// It has at least one direction.
+/// A registered descriptor. Its mask has at least one direction.
 #[derive(Clone, Copy)]
 struct Entry {
     token: Token,
     mask: Mask,
-    /// Out of the kernel until `unmute`.
-    is_muted: bool,
-    /// As in ae, a handler outlasts its direction, to be compared with the other one.
+    /// True while the descriptor is kept out of the kernel's queue, until `enable_all`.
+    is_disabled: bool,
+    /// As in ae, deleting a direction leaves its handler here. `run_handlers` compares the two.
     reader: Option<FileProc>,
     writer: Option<FileProc>,
     data: Data,
 }
 
 impl Entry {
+    /// The directions that the kernel is watching.
     fn armed(&self) -> Events {
-        if self.is_muted { Events::empty() } else { self.mask.events() }
+        if self.is_disabled { Events::empty() } else { self.mask.events() }
+    }
+
+    /// The handler for `direction`, if that is both registered and ready.
+    #[inline]
+    fn handler(&self, direction: Mask, ready: Mask) -> Option<FileProc> {
+        if !(self.mask & ready).contains(direction) {
+            return None;
+        }
+        if direction == Mask::READABLE { self.reader } else { self.writer }
+    }
+
+    /// Whether the same function serves both directions.
+    fn has_one_handler(&self) -> bool {
+        let address = |handler: Option<FileProc>| handler.map(|handler| handler as usize);
+        address(self.reader) == address(self.writer)
     }
 }
 
 struct Table {
-    /// It grows to the highest number that was registered, not to `setsize`.
+    /// Indexed by descriptor. It grows to the highest one that was registered, not to `setsize`.
     entries: Vec<Option<Entry>>,
     setsize: usize,
     generation: usize,
-    muted: Vec<Token>,
+    disabled: Vec<Token>,
     is_closed: bool,
-    /// Belongs to `new_poller` if there is one, or else to the loop's poller.
+    /// The kernel's queue. `new_poller` owns it if there is one, and else the loop's poller does.
     queue: RawFd,
     process: Process,
     /// Made after a fork, and not yet picked up by the loop.
@@ -69,9 +87,9 @@ struct Table {
 
 pub(super) struct FileEvents {
     table: Mutex<Table>,
-    // Written under the lock, so that a turn can read them without it.
+    // These two mirror the table, so that a turn can read them without taking the lock.
     count: AtomicUsize,
-    has_muted: AtomicBool,
+    has_disabled: AtomicBool,
 }
 
 impl FileEvents {
@@ -81,14 +99,14 @@ impl FileEvents {
             entries: Vec::new(),
             setsize,
             generation: 0,
-            muted: Vec::new(),
+            disabled: Vec::new(),
             is_closed: false,
             queue: poller.queue()?.as_raw_fd(),
             process: Process::current()?,
             new_poller: None,
             clock,
         };
-        Ok(Self { table: Mutex::new(table), count: 0.into(), has_muted: false.into() })
+        Ok(Self { table: Mutex::new(table), count: 0.into(), has_disabled: false.into() })
     }
 
     #[inline]
@@ -139,7 +157,9 @@ impl FileEvents {
         let old = table.entry(index);
         let mut entry = old.unwrap_or_else(|| table.blank_entry(index, data));
         let mut armed = entry.armed();
-        (entry.mask, entry.data, entry.is_muted) = (entry.mask | added, data, false);
+        entry.mask |= added;
+        entry.data = data;
+        entry.is_disabled = false;
         let has_handler = handler.is_some() || added == Mask::BARRIER;
         let is_known = !added.is_empty() && Mask::all().contains(added);
         if !has_handler || !is_known || entry.armed().is_empty() {
@@ -152,8 +172,9 @@ impl FileEvents {
             entry.writer = handler;
         }
 
-        // As in ae, the kernel is told even of a direction that it should have already. The
-        // descriptor may have been closed without a delete, and must not be deaf in silence.
+        // As in ae, the kernel is told even of a direction that it should have already. If the
+        // descriptor was closed without a delete, the add must work or fail, not pass unnoticed.
+        // epoll is always told. kqueue is told only of changes, so make this look like one.
         if !sys::foreign::IS_EPOLL {
             armed -= added.events();
         }
@@ -182,73 +203,92 @@ impl FileEvents {
         self.count.store(self.count() - usize::from(is_last), Relaxed);
     }
 
-    /// ae's rules 15 to 20.
+    /// Calls the read handler and then the write handler, or the reverse under `AE_BARRIER`. Each
+    /// runs only if its direction is ready and still registered. One function that serves both
+    /// directions is called once.
     #[inline]
-    pub(super) fn run_handlers(&self, el: *mut aeEventLoop, token: Token, events: Events) {
+    pub(super) fn run_handlers(
+        &self,
+        ae: *mut aeEventLoop,
+        el: &Handle,
+        token: Token,
+        events: Events,
+    ) {
         let ready = Mask::from_events(events);
-        let call = |entry: Entry, direction: Mask| {
-            let handler = if direction == Mask::READABLE { entry.reader } else { entry.writer };
-            let handler = handler.filter(|_| (entry.mask & ready).contains(direction))?;
+        let call = |handler: FileProc, Data(data)| {
             // SAFETY: the program registered this handler with this data.
-            unsafe { handler(el, token.index() as c_int, entry.data.0, ready.bits()) };
-            Some(())
+            let call = move || unsafe { handler(ae, token.index() as c_int, data, ready.bits()) };
+            stalls::time(el, Work::Handler, handler as _, call).report(el);
         };
-        let Some(entry) = self.lock().find(token) else { return };
-        let (first, second) = match entry.mask.contains(Mask::BARRIER) {
-            false => (Mask::READABLE, Mask::WRITABLE),
-            true => (Mask::WRITABLE, Mask::READABLE),
+        let Some(mut entry) = self.lock().find(token) else { return };
+        let (first, second) = if entry.mask.contains(Mask::BARRIER) {
+            (Mask::WRITABLE, Mask::READABLE)
+        } else {
+            (Mask::READABLE, Mask::WRITABLE)
         };
-        if call(entry, first).is_none() {
-            call(entry, second);
-        } else if ready.contains(second) {
-            // The first handler may have changed anything.
-            let Some(entry) = self.lock().find(token) else { return };
-            let address = |handler: Option<FileProc>| handler.map(|handler| handler as usize);
-            if address(entry.reader) != address(entry.writer) {
-                call(entry, second);
+        if let Some(handler) = entry.handler(first, ready) {
+            call(handler, entry.data);
+            if !ready.contains(second) {
+                return;
+            }
+            // The first handler may have changed or deleted the entry.
+            match self.lock().find(token) {
+                Some(current) if !current.has_one_handler() => entry = current,
+                _ => return,
             }
         }
+        if let Some(handler) = entry.handler(second, ready) {
+            call(handler, entry.data);
+        }
     }
 
-    pub(super) fn mute(&self, token: Token) {
+    /// Takes a descriptor out of the kernel's queue until `enable_all`.
+    pub(super) fn disable(&self, token: Token) {
         let table = &mut *self.lock();
-        table.set_muted(token, true);
-        table.muted.push(token);
-        // Descriptors may come and go with no `unmute` between.
-        if table.muted.len() > 2 * self.count() {
+        table.set_disabled(token, true);
+        table.disabled.push(token);
+        // Deleted descriptors stay in the list, and `enable_all` may never come to clear them.
+        if table.disabled.len() > 2 * self.count() {
             let entries = table.entries.iter().flatten();
-            table.muted = entries.filter(|entry| entry.is_muted).map(|entry| entry.token).collect();
+            table.disabled =
+                entries.filter(|entry| entry.is_disabled).map(|entry| entry.token).collect();
         }
-        self.has_muted.store(true, Relaxed);
+        self.has_disabled.store(true, Relaxed);
     }
 
     #[inline]
-    pub(super) fn unmute(&self) {
-        if self.has_muted.load(Relaxed) {
-            self.unmute_all();
+    pub(super) fn enable_all(&self) {
+        if self.has_disabled.load(Relaxed) {
+            self.enable_disabled();
         }
     }
 
     #[cold]
-    fn unmute_all(&self) {
+    fn enable_disabled(&self) {
         let table = &mut *self.lock();
-        mem::take(&mut table.muted).into_iter().for_each(|token| table.set_muted(token, false));
-        self.has_muted.store(false, Relaxed);
+        for token in mem::take(&mut table.disabled) {
+            table.set_disabled(token, false);
+        }
+        self.has_disabled.store(false, Relaxed);
     }
 
-    /// For a loop that finds itself in a forked child: a poller that has these events in it.
+    /// In a forked child, returns a poller of the child's own, with these events registered.
     pub(super) fn take_new_poller(&self) -> io::Result<(Poller, Process)> {
         let table = &mut *self.lock();
         table.follow_fork()?;
         Ok((table.new_poller.take().expect("each fork makes one"), table.process))
     }
 
-    /// Forgets every event, and refuses new ones.
+    /// Forgets every event, and refuses new ones. The kernel needs to be told only if the loop
+    /// will poll again.
     pub(super) fn close(&self, tell_kernel: bool) {
         let table = &mut *self.lock();
         table.is_closed = true;
-        for entry in mem::take(&mut table.entries).into_iter().flatten().filter(|_| tell_kernel) {
-            let _ = table.control(entry.token, entry.armed(), Events::empty());
+        let entries = mem::take(&mut table.entries);
+        if tell_kernel {
+            for entry in entries.into_iter().flatten() {
+                let _ = table.control(entry.token, entry.armed(), Events::empty());
+            }
         }
         self.count.store(0, Relaxed);
     }
@@ -268,22 +308,25 @@ impl Table {
     fn blank_entry(&mut self, index: usize, data: Data) -> Entry {
         self.generation = self.generation.wrapping_add(1);
         let token = Token::foreign(index, self.generation);
-        Entry { token, mask: Mask::empty(), is_muted: false, reader: None, writer: None, data }
+        Entry { token, mask: Mask::empty(), is_disabled: false, reader: None, writer: None, data }
     }
 
-    fn set_muted(&mut self, token: Token, is_muted: bool) {
-        let Some(old) = self.find(token).filter(|old| old.is_muted != is_muted) else { return };
-        let entry = Entry { is_muted, ..old };
+    fn set_disabled(&mut self, token: Token, is_disabled: bool) {
+        let Some(old) = self.find(token).filter(|old| old.is_disabled != is_disabled) else {
+            return;
+        };
+        let entry = Entry { is_disabled, ..old };
         let _ = self.control(token, old.armed(), entry.armed());
         self.entries[token.index()] = Some(entry);
     }
 
+    /// Changes a descriptor's interest in the kernel, unless the queue is the parent's.
     #[inline]
     fn control(&self, token: Token, old: Events, new: Events) -> io::Result<()> {
         if !self.process.is_current() {
             return Ok(());
         }
-        // SAFETY: the poller is open until `close`, which leaves no entry and lets none in.
+        // SAFETY: the poller is open until `close`. After that there is no entry to call this for.
         let queue = unsafe { BorrowedFd::borrow_raw(self.queue) };
         sys::foreign::update(queue, token.index() as RawFd, token, old, new)
     }
@@ -298,13 +341,14 @@ impl Table {
     fn move_to_new_poller(&mut self) -> io::Result<()> {
         let (poller, process) = (Poller::new(Backend::Native, self.clock)?, Process::current()?);
         let queue = poller.queue()?;
-        for entry in self.entries.iter().flatten().filter(|entry| !entry.is_muted) {
+        for entry in self.entries.iter().flatten().filter(|entry| !entry.is_disabled) {
             let fd = entry.token.index() as RawFd;
             match sys::foreign::update(queue, fd, entry.token, Events::empty(), entry.armed()) {
                 Err(error) if matches!(error.raw_os_error(), Some(libc::ENOMEM | libc::ENOSPC)) => {
                     return Err(error);
                 }
-                // A daemon closes descriptors, or points them at /dev/null.
+                // Other errors are expected: a daemon closes descriptors, or points them at
+                // /dev/null, which cannot be polled.
                 _ => {}
             }
         }

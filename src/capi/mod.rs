@@ -2,8 +2,8 @@
 //! into Rust.
 //!
 //! A `staticlib` or `cdylib` that includes this crate exports those functions. Their header is
-//! `src/capi/ae.h`, and their manual is `docs/c-api.md`. Rust code calls [`handle`], and then
-//! its tasks, streams and timers run inside the program's `aeMain`.
+//! `src/capi/ae.h`, and their manual is `docs/c-api.md`. Rust code calls [`handle`] or
+//! [`handle_with`], and then its tasks, streams and timers run inside the program's `aeMain`.
 
 #![allow(unsafe_code)]
 
@@ -11,9 +11,12 @@ mod boundary;
 mod exports;
 mod files;
 mod runner;
+mod stalls;
 mod timers;
 
 use std::ffi::c_void;
+use std::io::ErrorKind;
+use std::panic::Location;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr};
@@ -25,7 +28,8 @@ use rustix::io::Errno;
 use timers::TimeEvents;
 
 use crate::event_loop::foreign::Program;
-use crate::event_loop::{EventLoop, Flags, Handle, Phase};
+use crate::event_loop::{Builder, EventLoop, Flags, Handle, Phase};
+use crate::insight::Work;
 use crate::sys::{Backend, Bell, Events, Poller, Token};
 use crate::tables::clock::{Clock, Nanos};
 
@@ -38,16 +42,24 @@ struct Data(*mut c_void);
 // SAFETY: it is never dereferenced here.
 unsafe impl Send for Data {}
 
+/// The size, in pointers, of `struct aeEventLoop` in `ae.h`.
+const PROGRAM_WORDS: usize = if cfg!(target_pointer_width = "64") { 13 } else { 15 };
+
 /// What `aeCreateEventLoop` returns a pointer to.
-#[expect(non_camel_case_types, reason = "it is the name in the header")]
+///
+/// Its first bytes, up to the end of the header's `privdata`, belong to the C program.
+#[repr(C)]
 pub struct aeEventLoop {
-    // Any thread may use these. No callback runs inside their locks.
+    /// Zeroed at creation, and never touched again by the library. Atomics allow the program to
+    /// write here while Rust has a reference to the loop.
+    program_words: [AtomicPtr<c_void>; PROGRAM_WORDS],
+    // Any thread may use the next five fields. No callback runs while their locks are held.
     files: FileEvents,
     timers: TimeEvents,
     hooks: [AtomicPtr<()>; 2],
     stop: AtomicBool,
     dont_wait: AtomicBool,
-    // One thread at a time may use this.
+    /// Only one thread at a time may use the runner.
     runner: Runner,
 }
 
@@ -58,6 +70,8 @@ pub struct aeEventLoop {
 /// hooks too. A turn that Rust takes serves the program's events as well, and
 /// [`Handle::stop`] and `aeStop` are the same request. `aeDeleteEventLoop` does what dropping
 /// an [`EventLoop`] does. On Linux, the first call opens two more descriptors.
+///
+/// The loop has the default settings, unless [`handle_with`] was called first.
 ///
 /// # Errors
 ///
@@ -87,12 +101,79 @@ pub unsafe fn handle(el: *mut aeEventLoop) -> io::Result<Handle> {
     ae.runner.claim()?.tie(&ae.files)
 }
 
+/// Like [`handle`], but first gives the loop the settings of `builder`.
+///
+/// Call it once, before any [`handle`] on this loop. The program's events may be registered
+/// already, and the call may come from one of its callbacks.
+///
+/// Settings for connections apply to Rust's sockets only. These reach the program's callbacks too:
+///
+/// - With [`stall_threshold`](Builder::stall_threshold) they are timed. A
+///   [report](crate::Report::Stall) names the C function, and its `origin` is this call.
+/// - Under [`output_barrier`](Builder::output_barrier), the program's before-sleep hook is the
+///   first hook of each round. If Rust has output left, that includes a last round before
+///   `aeMain` returns, and the rounds inside `aeDeleteEventLoop`.
+/// - With [`flush_early`](Builder::flush_early), Rust's output may leave between two of them.
+///
+/// # Errors
+///
+/// Those of [`handle`], and:
+///
+/// - [`ErrorKind::AlreadyExists`] if the loop has given out a `Handle` before;
+/// - [`ErrorKind::Unsupported`] for [`manual_clock`](Builder::manual_clock) or
+///   [`Backend::Rearm`];
+/// - [`ErrorKind::InvalidInput`] if a count was set to zero.
+///
+/// A call that fails leaves the settings as they were, and does not tie the loop to this thread.
+///
+/// # Safety
+///
+/// `el` must be null, or come from `aeCreateEventLoop` and not have been deleted.
+///
+/// ```
+/// use aeloop::capi::{self, aeEventLoop};
+/// use std::ffi::c_int;
+/// use std::time::Duration;
+///
+/// /// In C: `int watch_for_stalls(aeEventLoop *el);`
+/// #[unsafe(no_mangle)]
+/// unsafe extern "C" fn watch_for_stalls(el: *mut aeEventLoop) -> c_int {
+///     let builder = aeloop::EventLoop::builder()
+///         .stall_threshold(Duration::from_millis(10))
+///         .on_report(|report| eprintln!("{report}"));
+///     // SAFETY: the C program passes its own loop.
+///     match unsafe { capi::handle_with(el, builder) } {
+///         Ok(_) => 0,
+///         Err(_) => -1,
+///     }
+/// }
+/// ```
+#[track_caller]
+pub unsafe fn handle_with(el: *mut aeEventLoop, builder: Builder) -> io::Result<Handle> {
+    // SAFETY: the caller promises a live loop or null.
+    let ae = unsafe { aeEventLoop::from_ptr(el) }?;
+    builder.check_for_foreign()?;
+    let claim = ae.runner.claim()?;
+    if claim.is_tied() {
+        return Err(io::Error::new(
+            ErrorKind::AlreadyExists,
+            "`capi::handle_with` came too late: it must be called once, before any `capi::handle` \
+             on the same loop",
+        ));
+    }
+    // The builder is not `Send`, so the loop may keep it only once it is tied to this thread.
+    let el = claim.tie(&ae.files)?;
+    el.configure_foreign(builder, Location::caller());
+    Ok(el)
+}
+
 impl aeEventLoop {
-    /// The result and its `EventLoop` hold each other, until `close`.
+    /// The result and its `EventLoop` keep each other alive until `close`.
     fn new(setsize: usize) -> io::Result<Arc<Self>> {
         let (clock, bell) = (Clock::new(false), Bell::default());
         let poller = Poller::new(Backend::Native, clock.real)?;
         let ae = Arc::new(Self {
+            program_words: Default::default(),
             files: FileEvents::new(setsize, &poller, clock.real)?,
             timers: TimeEvents::new(clock.real),
             hooks: Default::default(),
@@ -123,23 +204,24 @@ impl aeEventLoop {
         self.hooks[phase as usize].store(address, Release);
     }
 
-    /// Takes one turn, or as many as it takes to see a stop. Returns the last one's count.
+    /// Takes one turn, or with `until_stopped` takes turns until a stop. Returns the number of
+    /// events and timers that the last turn served.
     fn take_turns(&self, mut flags: Flags, until_stopped: bool) -> io::Result<usize> {
         let claim = self.runner.claim()?;
         let el = claim.event_loop()?;
-        let mut as_current = None;
+        let mut running = None;
         if until_stopped {
             el.clear_stop();
         }
         loop {
-            // Any callback may fork, or ask for a `Handle`.
+            // A callback of the last turn may have forked, or asked for the first `Handle`.
             claim.prepare(&el, &self.files)?;
-            if claim.is_tied() && as_current.is_none() {
-                as_current = Some(el.start_foreign_turns());
+            if claim.is_tied() && running.is_none() {
+                running = Some(el.start_foreign_turns());
                 flags |= Flags::TASKS;
             }
             let processed = match el.take_foreign_turn(flags, until_stopped) {
-                // A hook has forked, and this is the child.
+                // A hook has forked, and this is the child. The next turn takes the loop over.
                 Err(_) if el.is_inherited() => 0,
                 result => result?,
             };
@@ -149,18 +231,23 @@ impl aeEventLoop {
         }
     }
 
-    /// Returns the outcome of dropping what Rust had on the loop, which may be a panic.
+    /// Ends the loop, or fails and changes nothing. The inner result is an error if dropping
+    /// Rust's side panicked, but the loop has ended even then.
     fn close(&self) -> io::Result<io::Result<()>> {
         let claim = self.runner.claim()?;
         let el = claim.take_idle()?;
-        // Rust's teardown takes turns, in which nothing of the program's may run or spin.
+        // Dropping the `EventLoop` takes turns to send what is left. The program's events must
+        // not run in those turns, or keep them from sleeping.
         self.files.close(claim.is_tied());
         self.timers.close(self.as_ptr());
-        self.set_hook(Phase::BeforeSleep, None);
+        // Under the barrier, that output waits for the before-sleep hook to commit it.
+        if !el.config().output_barrier {
+            self.set_hook(Phase::BeforeSleep, None);
+        }
         self.set_hook(Phase::AfterSleep, None);
         self.dont_wait.store(false, Relaxed);
         if !claim.is_tied() {
-            // An inherited loop is freed only if it is taken over. Otherwise it just leaks.
+            // A forked child frees its copy only after taking it over. If that fails, it leaks.
             let _ = claim.prepare(&el, &self.files);
         }
         Ok(boundary::catch(|| {
@@ -171,22 +258,23 @@ impl aeEventLoop {
 }
 
 impl Program for Arc<aeEventLoop> {
-    fn run_hook(&self, phase: Phase) {
+    fn run_hook(&self, el: &Handle, phase: Phase) {
         let address = self.hooks[phase as usize].load(Acquire);
-        // SAFETY: `set_hook` stored a `HookProc` or null, and the program vouches for it.
-        unsafe {
-            if let Some(hook) = mem::transmute::<*mut (), Option<HookProc>>(address) {
-                hook(self.as_ptr());
-            }
+        // SAFETY: `set_hook` stored a `HookProc` or null.
+        let hook = unsafe { mem::transmute::<*mut (), Option<HookProc>>(address) };
+        if let Some(hook) = hook {
+            let ae = self.as_ptr();
+            // SAFETY: the program registered this hook for this loop.
+            stalls::time(el, Work::Hook, hook as _, move || unsafe { hook(ae) }).report(el);
         }
     }
 
-    fn run_file_handlers(&self, token: Token, events: Events) {
-        self.files.run_handlers(self.as_ptr(), token, events);
+    fn run_file_handlers(&self, el: &Handle, token: Token, events: Events) {
+        self.files.run_handlers(self.as_ptr(), el, token, events);
     }
 
-    fn run_timers(&self) -> usize {
-        self.timers.run(self.as_ptr())
+    fn run_timers(&self, el: &Handle) -> usize {
+        self.timers.run(self.as_ptr(), el)
     }
 
     fn descriptors(&self) -> usize {
@@ -206,11 +294,11 @@ impl Program for Arc<aeEventLoop> {
     }
 
     fn disable(&self, token: Token) {
-        self.files.mute(token);
+        self.files.disable(token);
     }
 
     fn enable_all(&self) {
-        self.files.unmute();
+        self.files.enable_all();
     }
 }
 

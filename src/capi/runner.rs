@@ -12,7 +12,8 @@ use crate::sys::Bell;
 
 const NOBODY: u64 = 0;
 
-/// A number that no other thread has had. A `ThreadId` would allocate on a thread of C's.
+/// A number that no other thread has had. Asking for a `ThreadId` would allocate memory on a thread
+/// that C started.
 fn this_thread() -> u64 {
     static LAST: AtomicU64 = AtomicU64::new(NOBODY);
     thread_local!(static THIS: Cell<u64> = const { Cell::new(NOBODY) });
@@ -23,23 +24,27 @@ fn this_thread() -> u64 {
 }
 
 pub(super) struct Runner {
+    /// The number of the thread that has the claim, or `NOBODY`.
     holder: AtomicU64,
     bell: Bell,
-    /// Borrowed means that a turn is under way. Empty once the loop is being deleted.
+    /// It is borrowed while the program takes turns, and empty once the loop is being deleted.
     el: RefCell<Option<EventLoop>>,
+    /// True once Rust has had a `Handle`. The holder then keeps its claim for good.
     is_tied: Cell<bool>,
+    /// True if the current poller has what Rust needs. A forked child's new poller does not.
     is_open_to_rust: Cell<bool>,
 }
 
 // SAFETY: the cells are reached only through a `Claim`, which one thread has at a time, with a
 // lock's ordering between threads. Until `tie`, every `Rc` of the `EventLoop` is inside it or on
-// the claiming stack (see `event_loop::foreign::driver`), so they all change threads together.
+// the claiming stack (see `event_loop::foreign::turns`), so they all change threads together.
 // From `tie` on, the claim stays with that thread.
 unsafe impl Sync for Runner {}
 // SAFETY: as above. A `Runner` is dropped only after its `EventLoop`, which keeps it alive.
 unsafe impl Send for Runner {}
 
-/// This thread's right to the `EventLoop`. A callback gets one inside that of its turn.
+/// This thread's right to use the `EventLoop`. Claims nest, as when a callback takes a turn, and
+/// only the outermost one gives the right up.
 pub(super) struct Claim<'a> {
     runner: &'a Runner,
     is_outermost: bool,
@@ -87,9 +92,10 @@ impl Claim<'_> {
         Ref::filter_map(self.runner.el.borrow(), Option::as_ref).map_err(|_| being_deleted())
     }
 
+    /// Takes the `EventLoop` out for deletion, unless a turn is under way.
     pub(super) fn take_idle(&self) -> io::Result<EventLoop> {
         match self.runner.el.try_borrow_mut() {
-            // Rust may be taking turns through a `Handle`.
+            // Turns that Rust takes through a `Handle` do not borrow the cell.
             Ok(mut el) if !el.as_ref().is_some_and(|el| el.is_running()) => {
                 el.take().ok_or_else(being_deleted)
             }
@@ -101,6 +107,7 @@ impl Claim<'_> {
         self.runner.is_tied.get()
     }
 
+    /// Opens the loop to Rust, and keeps it on this thread for good.
     pub(super) fn tie(&self, files: &FileEvents) -> io::Result<Handle> {
         let el = self.event_loop()?;
         self.prepare(&el, files)?;

@@ -9,7 +9,10 @@ use std::sync::{Mutex, PoisonError};
 
 use rustix::io::Errno;
 
+use super::stalls::{self, Stall};
 use super::{Data, aeEventLoop};
+use crate::event_loop::Handle;
+use crate::insight::Work;
 use crate::sys::Stopwatch;
 use crate::tables::clock::{NEVER, Nanos};
 use crate::tables::timers::{Key, TimerTable};
@@ -24,31 +27,46 @@ struct Timer {
     callback: TimeProc,
     finalizer: Option<FinalizerProc>,
     data: Data,
-    /// If so, the pass that runs it will also finalize it.
+    /// A timer that is deleted while it runs is finalized as soon as its callback returns.
     is_running: bool,
 }
 
+/// The call that a timer which has ended still owes the program.
+#[derive(Clone, Copy)]
+struct Finalizer {
+    function: FinalizerProc,
+    data: Data,
+}
+
 impl Timer {
-    fn finalize(self, el: *mut aeEventLoop) {
-        if let Some(finalizer) = self.finalizer {
-            // SAFETY: the program registered this finalizer with this data.
-            unsafe { finalizer(el, self.data.0) };
-        }
+    fn finalizer(&self) -> Option<Finalizer> {
+        Some(Finalizer { function: self.finalizer?, data: self.data })
+    }
+}
+
+impl Finalizer {
+    fn call(self, ae: *mut aeEventLoop) {
+        // SAFETY: the program registered this finalizer with this data.
+        unsafe { (self.function)(ae, self.data.0) };
+    }
+
+    fn call_timed(self, ae: *mut aeEventLoop, el: &Handle) -> Stall {
+        stalls::time(el, Work::Timer, self.function as _, move || self.call(ae))
     }
 }
 
 struct Table {
     timers: TimerTable<Timer>,
     keys: BTreeMap<c_longlong, Key>,
-    /// Their finalizers wait for the next pass.
-    deleted: VecDeque<Timer>,
+    /// The finalizers of deleted timers, which wait for the next pass.
+    deleted: VecDeque<Finalizer>,
     is_closed: bool,
 }
 
 pub(super) struct TimeEvents {
     table: Mutex<Table>,
     clock: Stopwatch,
-    // Written under the lock, so that a turn can read them without it.
+    // These two mirror the table, so that a turn can read them without taking the lock.
     next_deadline: AtomicU64,
     deleted: AtomicUsize,
 }
@@ -77,7 +95,7 @@ impl TimeEvents {
         self.next_deadline.load(Relaxed)
     }
 
-    /// A negative delay is over already.
+    /// The deadline that is `milliseconds` from now. A negative delay counts as zero.
     fn after(&self, milliseconds: c_longlong) -> Nanos {
         let delay = (milliseconds.max(0) as u64).saturating_mul(1_000_000);
         self.clock.nanos().saturating_add(delay)
@@ -105,65 +123,75 @@ impl TimeEvents {
     pub(super) fn delete(&self, id: c_longlong) -> io::Result<()> {
         self.edit(|table| {
             let key = table.keys.remove(&id).ok_or(Errno::NOENT)?;
-            let timer = table.timers.remove(key);
-            table
-                .deleted
-                .extend(timer.filter(|timer| !timer.is_running && timer.finalizer.is_some()));
+            if let Some(timer) = table.timers.remove(key)
+                && !timer.is_running
+                && let Some(finalizer) = timer.finalizer()
+            {
+                table.deleted.push_back(finalizer);
+            }
             Ok(())
         })
     }
 
-    /// The timer pass. Returns how many callbacks ran.
+    /// The timer pass: runs the due timers, then the waiting finalizers. Returns how many timers
+    /// ran.
     #[inline]
-    pub(super) fn run(&self, el: *mut aeEventLoop) -> usize {
+    pub(super) fn run(&self, ae: *mut aeEventLoop, el: &Handle) -> usize {
         let mut count = 0;
         let deadline = self.next_deadline();
         if deadline != NEVER
             && let now = self.clock.nanos()
             && deadline <= now
         {
-            count = self.run_due(el, now);
+            count = self.run_due(ae, el, now);
         }
         if self.deleted.load(Relaxed) > 0 {
-            self.finalize_deleted(el);
+            self.finalize_deleted(ae, el);
         }
         count
     }
 
     #[inline(never)]
-    fn run_due(&self, el: *mut aeEventLoop, now: Nanos) -> usize {
+    fn run_due(&self, ae: *mut aeEventLoop, el: &Handle, now: Nanos) -> usize {
         self.edit(|table| table.timers.begin_pass(now));
         let mut count = 0;
         while let Some((key, timer)) = self.edit(Table::start_next) {
-            // SAFETY: the program registered this callback with this data.
-            let delay = unsafe { (timer.callback)(el, key.id as c_longlong, timer.data.0) };
+            let mut delay = NO_MORE;
+            let stall = stalls::time(el, Work::Timer, timer.callback as _, || {
+                // SAFETY: the program registered this callback with this data.
+                delay = unsafe { (timer.callback)(ae, key.id as c_longlong, timer.data.0) };
+            });
             let next = (delay != NO_MORE).then(|| self.after(delay.into()));
-            if !self.edit(|table| table.finish(key, next)) {
-                timer.finalize(el);
+            let lives_on = self.edit(|table| table.finish(key, next));
+            if !lives_on && let Some(finalizer) = timer.finalizer() {
+                let finalizer_stall = finalizer.call_timed(ae, el);
+                stall.report(el);
+                finalizer_stall.report(el);
+            } else {
+                stall.report(el);
             }
             count += 1;
         }
         count
     }
 
-    /// Those that these finalizers delete wait for the next pass.
+    /// If one of these finalizers deletes a timer, that timer's finalizer waits for the next pass.
     #[inline(never)]
-    fn finalize_deleted(&self, el: *mut aeEventLoop) {
-        let waiting = 0..self.deleted.load(Relaxed);
-        for timer in waiting.map_while(|_| self.edit(|table| table.deleted.pop_front())) {
-            timer.finalize(el);
+    fn finalize_deleted(&self, ae: *mut aeEventLoop, el: &Handle) {
+        for _ in 0..self.deleted.load(Relaxed) {
+            // A turn nested in a finalizer may have run the rest.
+            let Some(finalizer) = self.edit(|table| table.deleted.pop_front()) else { break };
+            finalizer.call_timed(ae, el).report(el);
         }
         self.edit(|table| table.deleted.shrink_to(64));
     }
 
-    /// Finalizes every timer, one at a time because a finalizer may delete another.
-    pub(super) fn close(&self, el: *mut aeEventLoop) {
-        let next = |table: &mut Table| {
-            table.is_closed = true;
-            table.deleted.pop_front().or_else(|| table.timers.remove(table.keys.pop_first()?.1))
-        };
-        while let Some(timer) = self.edit(next) {
-            timer.finalize(el);
+    /// Finalizes every timer, and refuses new ones. It takes one timer at a time, because a
+    /// finalizer may delete another.
+    pub(super) fn close(&self, ae: *mut aeEventLoop) {
+        self.edit(|table| table.is_closed = true);
+        while let Some(finalizer) = self.edit(Table::take_any_finalizer) {
+            finalizer.call(ae);
         }
     }
 }
@@ -176,7 +204,20 @@ impl Table {
         Some((key, *timer))
     }
 
-    /// Returns whether the timer lives on.
+    /// Takes a waiting finalizer, or else removes timers, oldest first, until one has a finalizer.
+    fn take_any_finalizer(&mut self) -> Option<Finalizer> {
+        if let Some(finalizer) = self.deleted.pop_front() {
+            return Some(finalizer);
+        }
+        while let Some((_, key)) = self.keys.pop_first() {
+            if let Some(finalizer) = self.timers.remove(key).and_then(|timer| timer.finalizer()) {
+                return Some(finalizer);
+            }
+        }
+        None
+    }
+
+    /// Sets a timer that has run to its `next` deadline, or ends it. Returns whether it lives on.
     fn finish(&mut self, key: Key, next: Option<Nanos>) -> bool {
         self.timers.finish(key, next);
         match self.timers.action(key) {

@@ -241,6 +241,11 @@ impl Builder {
     /// If a count was set to zero, the back end does not exist in this build, or
     /// the system refuses the loop's own descriptors.
     pub fn build(self) -> io::Result<EventLoop> {
+        self.check_counts()?;
+        EventLoop::with_config(self)
+    }
+
+    pub(super) fn check_counts(&self) -> io::Result<()> {
         for (name, count) in [
             ("accepts_per_turn", self.accepts_per_turn),
             ("max_blocking_threads", self.max_blocking_threads),
@@ -253,7 +258,7 @@ impl Builder {
                 ));
             }
         }
-        EventLoop::with_config(self)
+        Ok(())
     }
 }
 

@@ -61,7 +61,7 @@ impl Handle {
     #[cold]
     fn check_for_stall(&self, duration: Duration, kind: Work, origin: Origin) {
         if Some(duration) > self.config().stall_threshold {
-            self.report(Report::Stall { kind, duration, origin });
+            self.report(Report::Stall { kind, duration, origin, function: None });
         }
     }
 }

@@ -2,12 +2,14 @@
 //!
 //! A build without the C library has `foreign/absent.rs` in place of this file.
 
+mod settings;
 mod turns;
 
 use std::cell::OnceCell;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
+pub(crate) use settings::StallMonitor;
 pub(super) use turns::Driver;
 
 use super::{Builder, Handle, Phase};
@@ -16,9 +18,10 @@ use crate::tables::clock::{NEVER, Nanos};
 
 /// A C program's tables. Its descriptors are in the loop's kernel queue, under foreign tokens.
 pub(crate) trait Program {
-    fn run_hook(&self, phase: Phase);
-    fn run_file_handlers(&self, token: Token, events: Events);
-    fn run_timers(&self) -> usize;
+    fn run_hook(&self, el: &Handle, phase: Phase);
+    fn run_file_handlers(&self, el: &Handle, token: Token, events: Events);
+    /// Returns how many ran.
+    fn run_timers(&self, el: &Handle) -> usize;
     fn descriptors(&self) -> usize;
     /// `NEVER` if there is no timer.
     fn next_deadline(&self) -> Nanos;
@@ -35,6 +38,7 @@ pub(super) struct Foreign {
     program: Option<Box<dyn Program>>,
     /// Settings that Rust gave the loop after the program had made it.
     config: OnceCell<Builder>,
+    stall_monitor: OnceCell<StallMonitor>,
 }
 
 impl Foreign {
@@ -44,9 +48,17 @@ impl Foreign {
     }
 
     #[inline]
-    pub(super) fn run_hook(&self, _: &Handle, phase: Phase) {
+    pub(super) fn run_hook(&self, el: &Handle, phase: Phase) {
         if let Some(program) = &self.program {
-            program.run_hook(phase);
+            program.run_hook(el, phase);
+        }
+    }
+
+    /// For a round of hooks outside a turn. ae has no such round, so the program's hook joins it
+    /// only under the barrier, where the hook may be the commit that output waits for.
+    pub(super) fn run_hook_for_barrier(&self, el: &Handle) {
+        if el.config().output_barrier {
+            self.run_hook(el, Phase::BeforeSleep);
         }
     }
 
@@ -57,15 +69,15 @@ impl Foreign {
     }
 
     #[inline]
-    pub(super) fn run_file_handlers(&self, _: &Handle, token: Token, events: Events) {
+    pub(super) fn run_file_handlers(&self, el: &Handle, token: Token, events: Events) {
         if let Some(program) = &self.program {
-            program.run_file_handlers(token, events);
+            program.run_file_handlers(el, token, events);
         }
     }
 
     #[inline]
-    pub(super) fn run_timers(&self, _: &Handle) -> usize {
-        self.program.as_ref().map_or(0, |program| program.run_timers())
+    pub(super) fn run_timers(&self, el: &Handle) -> usize {
+        self.program.as_ref().map_or(0, |program| program.run_timers(el))
     }
 
     #[inline]

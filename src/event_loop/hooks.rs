@@ -82,13 +82,22 @@ impl Handle {
         if !flags.contains(Flags::BEFORE_SLEEP) {
             return false;
         }
-        self.core.foreign.run_hook(self, Phase::BeforeSleep);
-        driver.runs_rust() && self.run_before_sleep_hooks()
+        if !driver.runs_rust() {
+            self.core.foreign.run_hook(self, Phase::BeforeSleep);
+            return false;
+        }
+        self.outbox().run_round(|| {
+            self.core.foreign.run_hook(self, Phase::BeforeSleep);
+            self.run_hooks(Phase::BeforeSleep);
+        })
     }
 
-    /// Returns whether the round committed.
+    /// Runs a round outside any turn. Returns whether it committed.
     pub(super) fn run_before_sleep_hooks(&self) -> bool {
-        self.outbox().run_round(|| self.run_hooks(Phase::BeforeSleep))
+        self.outbox().run_round(|| {
+            self.core.foreign.run_hook_for_barrier(self);
+            self.run_hooks(Phase::BeforeSleep);
+        })
     }
 
     /// Step 5.

@@ -11,6 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -82,6 +83,18 @@ static inline int openDescriptors(void) {
     int count = 0;
     for (int fd = 0; fd < 256; fd++) count += fcntl(fd, F_GETFD) >= 0;
     return count;
+}
+
+/* Returns true in a new child, and false in its parent once that child has passed. */
+static inline int inChild(void) {
+    int status = -1;
+    pid_t child = fork();
+    if (child == 0) {
+        alarm(60);
+        return 1;
+    }
+    CHECK(waitpid(child, &status, 0) == child && status == 0);
+    return 0;
 }
 
 /* Each of these adds one to the int that `data` points to. */

@@ -1,24 +1,10 @@
 /* A forked child that leaves the loop alone, deletes it, or takes it over. */
 
-#include <sys/wait.h>
-
 #include "check.h"
 
 static aeEventLoop *loop;
 static Pair pair;
 static int events, turns;
-
-/* Returns true in a new child, and false in its parent once that child has passed. */
-static int inChild(void) {
-    int status = -1;
-    pid_t child = fork();
-    if (child == 0) {
-        alarm(60);
-        return 1;
-    }
-    CHECK(waitpid(child, &status, 0) == child && status == 0);
-    return 0;
-}
 
 static void leaveChild(void) {
     aeDeleteEventLoop(loop);

@@ -1,99 +1,18 @@
 //! Rust on a C program's loop. Here Rust plays the C program too.
 
-use std::cell::RefCell;
-use std::ffi::{c_int, c_longlong, c_void};
+use std::ffi::c_int;
 use std::future::pending;
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{ErrorKind, Read, Write};
 use std::os::fd::AsRawFd;
 use std::time::Instant;
 use std::{ptr, thread};
 
-use aeloop::capi::{self, aeEventLoop};
 use aeloop::time::sleep;
 use aeloop::{Flags, Handle};
 use futures::{AsyncReadExt, AsyncWriteExt};
 
+use crate::bindings::*;
 use crate::common::*;
-
-const READABLE: c_int = 1;
-const FILES_NOW: c_int = 1 | 4;
-
-/// Each test deletes its loop last, which is what makes the functions below safe.
-#[derive(Clone, Copy)]
-#[repr(transparent)]
-struct Ae(*mut aeEventLoop);
-
-// SAFETY: the library is made for this.
-unsafe impl Send for Ae {}
-
-type Data = *mut c_void;
-
-#[expect(improper_ctypes, reason = "the loop is behind a pointer")]
-unsafe extern "C" {
-    safe fn aeCreateEventLoop(setsize: c_int) -> Ae;
-    safe fn aeDeleteEventLoop(el: Ae);
-    safe fn aeMain(el: Ae);
-    safe fn aeStop(el: Ae);
-    safe fn aeProcessEvents(el: Ae, flags: c_int) -> c_int;
-    safe fn aeDeleteFileEvent(el: Ae, fd: c_int, mask: c_int);
-    safe fn aeSetBeforeSleepProc(el: Ae, hook: Option<extern "C" fn(Ae)>);
-    safe fn aeCreateFileEvent(
-        el: Ae,
-        fd: c_int,
-        mask: c_int,
-        handler: extern "C" fn(Ae, c_int, Data, c_int),
-        data: Data,
-    ) -> c_int;
-    safe fn aeCreateTimeEvent(
-        el: Ae,
-        milliseconds: c_longlong,
-        callback: extern "C" fn(Ae, c_longlong, Data) -> c_int,
-        data: Data,
-        finalizer: Option<extern "C" fn(Ae, Data)>,
-    ) -> c_longlong;
-}
-
-thread_local!(static CALLS: RefCell<Vec<&'static str>> = const { RefCell::new(Vec::new()) });
-
-fn note(call: &'static str) {
-    CALLS.with_borrow_mut(|calls| calls.push(call));
-}
-
-impl Ae {
-    fn handle(self) -> io::Result<Handle> {
-        // SAFETY: see the type.
-        unsafe { capi::handle(self.0) }
-    }
-
-    fn on_readable(self, socket: &impl AsRawFd) -> c_int {
-        extern "C" fn once(ae: Ae, fd: c_int, _: Data, _: c_int) {
-            note("C file");
-            aeDeleteFileEvent(ae, fd, READABLE);
-        }
-        aeCreateFileEvent(self, socket.as_raw_fd(), READABLE, once, ptr::null_mut())
-    }
-
-    fn stop_after(self, milliseconds: c_longlong) {
-        extern "C" fn stop(ae: Ae, _: c_longlong, _: Data) -> c_int {
-            note("C timer");
-            aeStop(ae);
-            -1
-        }
-        assert!(aeCreateTimeEvent(self, milliseconds, stop, ptr::null_mut(), None) >= 0);
-    }
-}
-
-fn with_loop(test: fn(Ae)) {
-    with_time_limit(thread::current().name().unwrap().into(), move || {
-        let ae = aeCreateEventLoop(1 << 20);
-        test(ae);
-        aeDeleteEventLoop(ae);
-    });
-}
-
-fn errno() -> c_int {
-    io::Error::last_os_error().raw_os_error().unwrap()
-}
 
 #[test]
 fn both_sides_take_their_steps_in_one_turn() {

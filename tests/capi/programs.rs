@@ -58,6 +58,11 @@ struct Program(PathBuf);
 impl Program {
     /// `None` under `--target`, where the C compiler would not match Rust's processor or sanitizer.
     fn build(source: &str, libraries: &[&str]) -> Option<Self> {
+        Self::try_build(source, libraries).map(|linked| linked.unwrap_or_else(|e| panic!("{e}")))
+    }
+
+    /// Like `build`, but returns the linker's complaint if it has one.
+    fn try_build(source: &str, libraries: &[&str]) -> Option<Result<Self, String>> {
         if Path::new(SCRATCH).parent()?.file_name()?.to_str()?.contains("-linux-") {
             leave_out("the tests were built with `--target`");
             return None;
@@ -80,8 +85,11 @@ impl Program {
             given if given.is_empty() => linker.arg(EXAMPLES.join("libc_server.a")),
             given => linker.args(given),
         };
-        succeed(linker.args(["-lpthread", "-ldl", "-lm"]));
-        Some(Self(program))
+        let output = linker.args(["-lpthread", "-ldl", "-lm"]).output().unwrap();
+        if !output.status.success() {
+            return Some(Err(format!("{linker:?}: {}", String::from_utf8_lossy(&output.stderr))));
+        }
+        Some(Ok(Self(program)))
     }
 
     fn command(&self) -> Command {
@@ -154,6 +162,58 @@ fn a_forked_child_may_take_a_loop_over() {
 }
 
 #[test]
+fn threads_edit_a_loop_that_is_parked_in_a_callback() {
+    passes("tests/capi/parked.c");
+}
+
+#[test]
+fn threads_forks_and_resizes_leave_the_start_of_a_loop_to_the_program() {
+    passes("tests/capi/privdata.c");
+}
+
+#[cfg(target_env = "gnu")]
+#[test]
+fn cancelling_a_thread_inside_ae_main_aborts_the_process() {
+    use std::os::unix::process::ExitStatusExt;
+
+    let Some(program) = Program::build("tests/capi/cancel.c", &[]) else { return };
+    let output = program.command().output().unwrap();
+    assert_eq!(output.status.signal(), Some(libc::SIGABRT), "{output:?}");
+    succeed(program.command().arg("--disable-cancellation"));
+}
+
+#[test]
+fn valkey_8_does_not_link() {
+    let Some(linked) = Program::try_build("tests/capi/valkey.c", &[]) else { return };
+    let complaint = linked.err().expect("the program has linked");
+    for function in ["aePoll", "aeSetCustomPollProc", "aeSetPollProtect"] {
+        assert!(complaint.contains(function), "{complaint}");
+    }
+    assert!(!complaint.contains("aeCreateEventLoop"), "{complaint}");
+}
+
+fn compiles(arguments: &[&str]) {
+    let options = ["-fsyntax-only", "-Wall", "-Wextra", "-pedantic", "-Werror", "-Isrc/capi"];
+    succeed(Command::new("cc").args(options).args(arguments).current_dir(ROOT));
+}
+
+#[test]
+fn the_header_puts_privdata_where_redis_8_has_it() {
+    compiles(&["-xc", "tests/capi/layout.h"]);
+    if cfg!(target_arch = "x86_64") {
+        compiles(&["-m32", "-ffreestanding", "-xc", "tests/capi/layout.h"]);
+        // As on 32-bit Arm, where a `long long` is aligned to eight bytes.
+        compiles(&["-m32", "-malign-double", "-ffreestanding", "-xc", "tests/capi/layout.h"]);
+    }
+}
+
+#[test]
+fn the_header_includes_monotonic_h_where_there_is_one() {
+    compiles(&["-std=c99", "-Itests/capi/clock", "tests/capi/clock/user.c"]);
+    compiles(&["-std=c99", "-xc", "src/capi/ae.h"]);
+}
+
+#[test]
 fn the_header_serves_cpp() {
     if !works("c++", &["--version"]) {
         return leave_out("there is no C++ compiler");
@@ -217,4 +277,29 @@ fn the_example_echoes_in_c_and_reports_from_a_task() {
     // SAFETY: the process is our child, and has not been waited for.
     assert_eq!(unsafe { libc::kill(server.id() as libc::pid_t, libc::SIGTERM) }, 0);
     assert!(server.wait().unwrap().success());
+}
+
+#[test]
+fn the_example_names_each_c_function_that_stalls_the_loop() {
+    let Some(program) = Program::build("tests/capi/with_rust.c", &["-rdynamic"]) else { return };
+    let output = program.command().output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    let static_function = String::from_utf8(output.stdout).unwrap();
+    let reports = String::from_utf8(output.stderr).unwrap();
+
+    let expected = [
+        "the hook slowBeforeSleep ",
+        "the hook slowAfterSleep ",
+        "the handler slowReader ",
+        &format!("the handler {} (with_rust-", static_function.trim()),
+        "the timer slowTimer ",
+        "the timer slowFinalizer ",
+    ];
+    let mut lines = reports.lines();
+    for start in expected {
+        // On a busy machine, Rust's task may stall in between.
+        let line = lines.find(|line| line.starts_with(start));
+        assert!(line.is_some_and(|line| line.contains("c_server/lib.rs")), "{start}: {reports}");
+    }
+    assert!(lines.any(|line| line.contains("too late")), "{reports}");
 }

@@ -21,6 +21,9 @@ impl Foreign {
     pub(super) fn run_hook(&self, _: &Handle, _: Phase) {}
 
     #[inline]
+    pub(super) fn run_hook_for_barrier(&self, _: &Handle) {}
+
+    #[inline]
     pub(super) fn owns(&self, _: Token) -> bool {
         false
     }

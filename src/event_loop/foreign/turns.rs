@@ -1,7 +1,8 @@
-//! Turns taken for a foreign program, on a loop that opens to Rust only when asked.
+//! Turns taken for a C program, whose loop opens to Rust only when Rust asks for a `Handle`.
 //!
-//! Until [`Handle::open_to_rust`], the loop has one descriptor, is never current and is in
-//! no thread's list. So no `Handle` to it can come about, and it holds no user's Rust value.
+//! Until [`Handle::open_to_rust`], the loop has one descriptor, is never current, and is in no
+//! thread's list of loops. So no user's code can get a `Handle` to it or put a value on it, and
+//! that is why it may move between threads.
 
 use std::io;
 
@@ -12,8 +13,8 @@ use crate::tables::clock::Clock;
 
 /// What the C library knows about a turn that it asks for.
 pub(in crate::event_loop) struct Driver {
-    /// True under `aeMain`, which does not sleep once it has been stopped.
-    heeds_stop: bool,
+    /// `aeMain` does not sleep once it has been stopped. `aeProcessEvents` ignores a stop.
+    is_ae_main: bool,
     /// False while the program has the loop to itself, so that the steps can skip Rust's part.
     runs_rust: bool,
 }
@@ -27,7 +28,7 @@ impl Driver {
     /// As in ae, a turn that serves timers sleeps even if nothing could wake it.
     #[inline]
     pub(in crate::event_loop) fn may_sleep(&self, el: &Handle, flags: Flags) -> bool {
-        if self.heeds_stop && el.is_stopped() {
+        if self.is_ae_main && el.is_stopped() {
             return false;
         }
         flags.contains(Flags::TIMERS) || el.has_interest()
@@ -48,13 +49,14 @@ impl EventLoop {
 }
 
 impl Handle {
-    /// Takes up the descriptors that tasks and exact timers need, and joins this thread.
+    /// Opens the descriptors that tasks and exact timers need, and adds the loop to this
+    /// thread's list.
     pub(crate) fn open_to_rust(&self, bell: &Bell) -> io::Result<()> {
         self.core.files.borrow_mut().poller.add_alarm_and_bell(bell)?;
         current::add_loop(self);
         self.clock().now();
         self.clock().cache_latest();
-        // A turn that is under way has no step for tasks, so it must not sleep.
+        // A turn that is already under way will run no tasks, so it must not sleep.
         self.tasks().inbox().interrupt();
         Ok(())
     }
@@ -76,8 +78,8 @@ impl Handle {
 
     /// The flags have `TASKS` if the loop was open to Rust when the turn began.
     #[inline]
-    pub(crate) fn take_foreign_turn(&self, flags: Flags, heeds_stop: bool) -> io::Result<usize> {
-        let driver = Driver { heeds_stop, runs_rust: flags.contains(Flags::TASKS) };
+    pub(crate) fn take_foreign_turn(&self, flags: Flags, is_ae_main: bool) -> io::Result<usize> {
+        let driver = Driver { is_ae_main, runs_rust: flags.contains(Flags::TASKS) };
         self.take_turn(flags, &mut turn::Driver::Foreign(driver))
     }
 }
