@@ -41,7 +41,8 @@ pub(crate) use hooks::Phase;
 use outbox::Outbox;
 pub use run::run;
 use scheduler::Scheduler;
-pub(crate) use source::{Registration, Source, closed_error};
+use source::FalseReports;
+pub(crate) use source::{FalseReport, Registration, Source, closed_error};
 pub(crate) use tasks::Cost;
 use tasks::Tasks;
 pub(crate) use timers::Action;
@@ -126,6 +127,7 @@ struct Core {
     files: RefCell<Files<Weak<dyn Source>>>,
     /// How many sources have callbacks, and so keep `run` going.
     active_sources: Cell<usize>,
+    false_reports: RefCell<FalseReports>,
     /// Sources that have a handler to call although the kernel reports nothing for them.
     injected: RefCell<VecDeque<Weak<dyn Source>>>,
     /// The list that a poll fills, kept between turns for its allocation.
@@ -188,6 +190,7 @@ impl EventLoop {
             has_printed_loss: Cell::new(false),
             files: RefCell::new(Files::new(poller)),
             active_sources: Cell::new(0),
+            false_reports: RefCell::default(),
             injected: RefCell::default(),
             event_list: Cell::default(),
             before_sleep: RefCell::new(Hooks::new()),

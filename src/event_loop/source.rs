@@ -1,9 +1,14 @@
 //! What the loop asks of anything that has a descriptor, and its place in the table.
 
+mod false_reports;
+
 use std::cell::Cell;
 use std::io::{self, ErrorKind};
 use std::os::fd::RawFd;
 use std::rc::{Rc, Weak};
+
+pub(crate) use false_reports::FalseReport;
+pub(super) use false_reports::FalseReports;
 
 use super::Handle;
 use crate::sys::Events;
@@ -51,7 +56,8 @@ pub(crate) struct Registration {
     pub(crate) el: Handle,
     slot: Cell<u32>,
     interest: Cell<Events>,
-    is_edge_triggered: Cell<bool>,
+    /// True while the loop has a record of false reports for this descriptor.
+    has_false_reports: Cell<bool>,
     active: Cell<bool>,
     /// A graceful shutdown aborts listeners first.
     pub(crate) is_listener: Cell<bool>,
@@ -70,7 +76,7 @@ impl Registration {
                 el: el.clone(),
                 slot: Cell::new(REMOVED),
                 interest: Cell::new(Events::empty()),
-                is_edge_triggered: Cell::new(false),
+                has_false_reports: Cell::new(false),
                 active: Cell::new(false),
                 is_listener: Cell::new(false),
             };
@@ -89,28 +95,22 @@ impl Registration {
 
     #[inline]
     pub(crate) fn interest(&self) -> Events {
-        self.interest.get() - Events::EDGE
+        self.interest.get()
     }
 
     /// Takes effect in the kernel at once. Does nothing after `remove`.
     #[inline]
-    pub(crate) fn set_interest(&self, mut interest: Events) -> io::Result<()> {
-        interest.set(Events::EDGE, self.is_edge_triggered.get() && !interest.is_empty());
+    pub(crate) fn set_interest(&self, interest: Events) -> io::Result<()> {
         if interest != self.interest.get() && !self.is_removed() {
-            self.el.core.files.borrow_mut().set_interest(self.slot.get() as usize, interest)?;
+            self.update_kernel(interest)?;
             self.interest.set(interest);
         }
         Ok(())
     }
 
-    /// For a descriptor that is reported as ready while its calls would block, as an unread
-    /// error queue causes. Turn it off once a call gets somewhere.
-    #[inline]
-    pub(crate) fn set_edge_triggered(&self, on: bool) {
-        if self.is_edge_triggered.replace(on) != on {
-            // Changing the mode of an entry fails only if its descriptor is gone.
-            let _ = self.set_interest(self.interest());
-        }
+    fn update_kernel(&self, interest: Events) -> io::Result<()> {
+        let interest = self.throttled(interest);
+        self.el.core.files.borrow_mut().set_interest(self.slot.get() as usize, interest)
     }
 
     /// Says whether the source keeps `run` going.
@@ -121,6 +121,7 @@ impl Registration {
 
     pub(crate) fn remove(&self) {
         if !self.is_removed() {
+            self.drop_false_reports();
             self.el.core.files.borrow_mut().remove(self.slot.replace(REMOVED) as usize);
             self.interest.set(Events::empty());
         }

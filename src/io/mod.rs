@@ -3,6 +3,7 @@
 mod readiness;
 #[cfg(feature = "process")]
 mod stdin;
+mod wait_queue;
 
 use std::fmt;
 use std::future::poll_fn;
@@ -16,9 +17,10 @@ use futures_io::{AsyncRead, AsyncWrite};
 use crate::event_loop::{Handle, Registration};
 use crate::sys::{self, Events};
 use readiness::Readiness;
-pub(crate) use readiness::{Direction, PATIENCE, Waiter};
+pub(crate) use readiness::{Direction, Waiter};
 #[cfg(feature = "process")]
 pub use stdin::{Stdin, stdin};
+pub(crate) use wait_queue::{Ticket, WaitQueue};
 
 /// A descriptor that tasks can wait on: a pipe, a terminal, a socket of any family.
 ///
@@ -63,10 +65,10 @@ pub use stdin::{Stdin, stdin};
 /// # std::io::Result::Ok(())
 /// ```
 pub struct Async<T> {
-    // The waiters behind the `poll_` methods.
+    // These two serve the `poll_` methods, which have no future to keep a waiter in.
     pub(crate) reader: Waiter,
     pub(crate) writer: Waiter,
-    // Declared before `io`, so that it is dropped first.
+    // Declared before `io`, so that it leaves the loop before the descriptor closes.
     readiness: Readiness,
     io: T,
 }
@@ -85,13 +87,14 @@ impl<T: AsFd> Async<T> {
     pub fn new(io: T) -> io::Result<Self> {
         sys::fd::check_pollable(io.as_fd().as_raw_fd())?;
         let this = Self::register(&Handle::current(), io)?;
-        // Most descriptors are read first, and this finds those that cannot be polled.
+        // Asking for input now makes `new` fail if the descriptor cannot be polled. Most
+        // descriptors are read first, so the call is seldom wasted.
         this.registration().set_interest(Events::READ)?;
         sys::fd::set_nonblocking(this.as_fd())?;
         Ok(this)
     }
 
-    /// For a descriptor that is non-blocking already. It makes no system call.
+    /// Like `new`, for a descriptor that is non-blocking already. It makes no system call.
     pub(crate) fn register(el: &Handle, io: T) -> io::Result<Self> {
         let readiness = Readiness::new(el, io.as_fd().as_raw_fd())?;
         let (reader, writer) =
@@ -114,12 +117,25 @@ impl<T> Async<T> {
     /// Waits for a poll to report the descriptor readable. Readiness is
     /// level-triggered, so there is nothing to drain and no flag to clear.
     ///
-    /// An error counts as readable. One that stays, such as an unread error queue, is told
-    /// a few times, and after that only on a change or every quarter of a second.
+    /// An error counts as readable. If the error stays, as an unread error queue does, the loop
+    /// does not spin. After the first few times, this then completes only on a change, and at
+    /// intervals that grow to a quarter of a second.
     ///
     /// # Errors
     ///
     /// If the loop has shut down.
+    ///
+    /// ```
+    /// use std::io::{Read, Write};
+    ///
+    /// let el = aeloop::EventLoop::new()?;
+    /// let (reader, mut writer) = std::io::pipe()?;
+    /// let reader = aeloop::io::Async::new(reader)?;
+    /// writer.write_all(b"x")?;
+    /// el.block_on(reader.readable())?;
+    /// assert_eq!(reader.get_ref().read(&mut [0; 8])?, 1);
+    /// # std::io::Result::Ok(())
+    /// ```
     pub async fn readable(&self) -> io::Result<()> {
         let waiter = self.waiter(Direction::Read);
         poll_fn(|cx| waiter.poll_event(cx)).await
@@ -141,6 +157,26 @@ impl<T> Async<T> {
     /// # Errors
     ///
     /// If the loop has shut down.
+    ///
+    /// ```
+    /// use std::io::{self, ErrorKind};
+    /// use std::os::unix::net::UnixDatagram;
+    /// use std::task::{Context, Poll, ready};
+    ///
+    /// fn poll_recv(
+    ///     socket: &aeloop::io::Async<UnixDatagram>,
+    ///     cx: &mut Context<'_>,
+    ///     buf: &mut [u8],
+    /// ) -> Poll<io::Result<usize>> {
+    ///     loop {
+    ///         ready!(socket.poll_readable(cx))?;
+    ///         match socket.get_ref().recv(buf) {
+    ///             Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+    ///             result => return Poll::Ready(result),
+    ///         }
+    ///     }
+    /// }
+    /// ```
     pub fn poll_readable(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         self.reader.poll_event(cx)
     }
@@ -161,12 +197,25 @@ impl<T> Async<T> {
     /// not shrink, the loop does not spin: `operation` is then called on each change, and
     /// at intervals that grow to a quarter of a second.
     ///
-    /// On a terminal it is called once more after `EIO`, which Linux can give before the
-    /// last bytes.
+    /// It is called again at once after [`Interrupted`](io::ErrorKind::Interrupted). On a terminal
+    /// it is also called once more after `EIO`, which Linux can give before the last bytes.
     ///
     /// # Errors
     ///
     /// If `operation` fails or the loop has shut down.
+    ///
+    /// ```
+    /// use std::os::unix::net::UnixDatagram;
+    ///
+    /// let el = aeloop::EventLoop::new()?;
+    /// let (ours, theirs) = UnixDatagram::pair()?;
+    /// let ours = aeloop::io::Async::new(ours)?;
+    /// theirs.send(b"hello")?;
+    /// let mut buffer = [0; 16];
+    /// let length = el.block_on(ours.read_with(|socket| socket.recv(&mut buffer)))?;
+    /// assert_eq!(&buffer[..length], b"hello");
+    /// # std::io::Result::Ok(())
+    /// ```
     pub async fn read_with<R>(
         &self,
         mut operation: impl FnMut(&T) -> io::Result<R>,
@@ -177,9 +226,23 @@ impl<T> Async<T> {
 
     /// Like [`read_with`](Self::read_with), for the write direction.
     ///
+    /// Some descriptors count as writable while a send would block, and each failed send counts as
+    /// a change. An unconnected Unix datagram socket with a stalled receiver is one. `operation` is
+    /// then called only at the growing intervals.
+    ///
     /// # Errors
     ///
     /// If `operation` fails or the loop has shut down.
+    ///
+    /// ```
+    /// use std::os::unix::net::UnixDatagram;
+    ///
+    /// let el = aeloop::EventLoop::new()?;
+    /// let (ours, _theirs) = UnixDatagram::pair()?;
+    /// let ours = aeloop::io::Async::new(ours)?;
+    /// assert_eq!(el.block_on(ours.write_with(|socket| socket.send(b"hello")))?, 5);
+    /// # std::io::Result::Ok(())
+    /// ```
     pub async fn write_with<R>(
         &self,
         mut operation: impl FnMut(&T) -> io::Result<R>,
@@ -210,6 +273,11 @@ impl<T> Async<T> {
 
     pub(crate) fn registration(&self) -> &Registration {
         self.readiness.registration()
+    }
+
+    /// Says whether `T`'s owner holds input that it has read ahead, for which readers must wake.
+    pub(crate) fn set_read_ahead(&self, has_some: bool) {
+        self.readiness.set_read_ahead(has_some);
     }
 }
 

@@ -11,28 +11,27 @@ use std::rc::Weak;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use crate::event_loop::{Handle, Source};
+use crate::event_loop::{FalseReport, Handle, Source};
 use crate::insight::Report;
-use crate::io::{Async, Direction, PATIENCE, Waiter};
+use crate::io::{Async, Direction, Waiter};
+use crate::sys::Events;
 use crate::sys::connect::{is_exhausted, is_lost_connection, set_stream_options};
 use crate::time::{self, Sleep};
 use crate::watch::Ready;
 
-/// The system lowers this to its own maximum.
+/// The length of the backlog that listeners ask for. The system lowers it to its own maximum.
 pub(super) const BACKLOG: u16 = u16::MAX;
-/// How long a listener rests when it cannot take on a connection.
+/// How long a listener pauses when it cannot take on a connection.
 const BACK_OFF: Duration = Duration::from_millis(100);
-/// How long one that calls back rests when it is reported again and again for nothing.
-const FALSE_REPORT_REST: Duration = Duration::from_millis(20);
-/// This many failed connections in a row look like an error that will not pass.
-const LOST_IN_A_ROW: usize = 64;
+/// An error of one connection is skipped. After this many in a row, the listener pauses.
+const MOST_LOST_IN_A_ROW: usize = 64;
 
 /// One of std's listeners.
 pub(super) trait Accept: AsFd + 'static {
     const IS_TCP: bool;
     type Accepted: 'static;
 
-    /// `prepare` gives the new socket its options.
+    /// Accepts one connection for the loop `el`. `prepare` gives the new socket its options.
     fn accept_on(
         &self,
         el: &Handle,
@@ -44,17 +43,19 @@ fn has_backlog(listener: &impl AsFd) -> io::Result<bool> {
     Ok(!crate::wait(listener, Ready::READABLE, Duration::ZERO)?.is_empty())
 }
 
-/// What one accept leaves for the next to know.
+/// What a listener remembers from one `accept` to the next.
 #[derive(Debug)]
-struct Intake {
-    /// Whether the backlog may hold connections from before the listener had its options.
+struct AcceptState {
+    /// True while the backlog may hold connections from before the listener had its options.
+    /// Those have not inherited the options.
     has_old_backlog: Cell<bool>,
+    /// True if the last `accept` failed for want of descriptors or memory.
     was_exhausted: Cell<bool>,
 }
 
-impl Intake {
+impl AcceptState {
     fn accept<L: Accept>(&self, listener: &L, el: &Handle) -> io::Result<L::Accepted> {
-        // Without room, leave connections in the backlog rather than drop them.
+        // If the loop has no room, connections stay in the backlog, so that none is dropped.
         if let Err(full) = self.check_room(el) {
             return Err(if has_backlog(listener)? { full } else { ErrorKind::WouldBlock.into() });
         }
@@ -64,7 +65,7 @@ impl Intake {
             }
         };
         let mut result = listener.accept_on(el, prepare);
-        for _ in 1..LOST_IN_A_ROW {
+        for _ in 1..MOST_LOST_IN_A_ROW {
             if !result.as_ref().is_err_and(|error| is_lost_connection(listener.as_fd(), error)) {
                 break;
             }
@@ -78,7 +79,8 @@ impl Intake {
     }
 
     fn check_room(&self, el: &Handle) -> io::Result<()> {
-        // macOS drops the client when `accept` finds no descriptor, so try for one first.
+        // macOS drops the client if `accept` finds no free descriptor. So after such a failure,
+        // open a socket first to see whether there is one.
         if self.was_exhausted.get()
             && let Some(error) = UnixDatagram::unbound().err().filter(is_exhausted)
         {
@@ -90,11 +92,11 @@ impl Intake {
 
 pub(super) struct Listener<L> {
     io: Async<L>,
-    intake: Intake,
-    /// A turn, and how many connections were accepted in it.
+    state: AcceptState,
+    /// The last turn in which connections were accepted, and how many.
     accepted: Cell<(u64, usize)>,
-    /// The back-off of `poll_accept`.
-    rest: Cell<Option<Sleep>>,
+    /// The pause that `poll_accept` is in, if any.
+    back_off: Cell<Option<Sleep>>,
 }
 
 impl<L: Accept> Listener<L> {
@@ -102,11 +104,11 @@ impl<L: Accept> Listener<L> {
     pub(super) fn new(listener: L) -> io::Result<Self> {
         let io = Async::new(listener)?;
         io.registration().is_listener.set(true);
-        // Connections inherit these, which saves each of them the calls.
+        // On Linux, connections inherit these options, which saves each of them the calls.
         set_stream_options(io.as_fd(), L::IS_TCP);
-        let intake =
-            Intake { has_old_backlog: has_backlog(&io)?.into(), was_exhausted: false.into() };
-        Ok(Self { io, intake, accepted: Cell::default(), rest: Cell::default() })
+        let state =
+            AcceptState { has_old_backlog: has_backlog(&io)?.into(), was_exhausted: false.into() };
+        Ok(Self { io, state, accepted: Cell::default(), back_off: Cell::default() })
     }
 
     pub(super) fn get_ref(&self) -> &L {
@@ -118,27 +120,27 @@ impl<L: Accept> Listener<L> {
     }
 
     pub(super) async fn accept(&self) -> io::Result<L::Accepted> {
-        let (waiter, rest) = (self.io.waiter(Direction::Read), Cell::default());
-        poll_fn(|cx| self.poll_as(cx, &waiter, &rest)).await
+        let (waiter, back_off) = (self.io.waiter(Direction::Read), Cell::default());
+        poll_fn(|cx| self.poll_accept_with(cx, &waiter, &back_off)).await
     }
 
     pub(super) fn poll_accept(&self, cx: &mut Context<'_>) -> Poll<io::Result<L::Accepted>> {
-        self.poll_as(cx, &self.io.reader, &self.rest)
+        self.poll_accept_with(cx, &self.io.reader, &self.back_off)
     }
 
-    fn poll_as(
+    fn poll_accept_with(
         &self,
         cx: &mut Context<'_>,
         waiter: &Waiter,
-        rest: &Cell<Option<Sleep>>,
+        back_off: &Cell<Option<Sleep>>,
     ) -> Poll<io::Result<L::Accepted>> {
         let el = &self.io.registration().el;
         loop {
             el.check_open()?;
-            if let Some(mut sleep) = rest.take()
+            if let Some(mut sleep) = back_off.take()
                 && Pin::new(&mut sleep).poll(cx).is_pending()
             {
-                rest.set(Some(sleep));
+                back_off.set(Some(sleep));
                 return Poll::Pending;
             }
             match ready!(waiter.poll_io(cx, || self.accept_within_bound(el))) {
@@ -148,22 +150,22 @@ impl<L: Accept> Listener<L> {
                         || is_lost_connection(self.as_fd(), &error) =>
                 {
                     el.report(Report::AcceptPaused { error });
-                    rest.set(Some(time::sleep_on(el.clone(), BACK_OFF)));
+                    back_off.set(Some(time::sleep_on(el.clone(), BACK_OFF)));
                 }
                 result => return Poll::Ready(result),
             }
         }
     }
 
-    /// Past the turn's bound it says `WouldBlock`. That follows a success, so the
-    /// descriptor is level-triggered, and the next poll reports the rest.
+    /// Says `WouldBlock` once this turn has had its number of accepts. The next poll reports the
+    /// rest of the backlog, because a listener that has just accepted is never throttled.
     fn accept_within_bound(&self, el: &Handle) -> io::Result<L::Accepted> {
         let (turn, (last_turn, count)) = (el.turns(), self.accepted.get());
         let count = if turn == last_turn { count } else { 0 };
         if count == el.config().accepts_per_turn {
             return Err(ErrorKind::WouldBlock.into());
         }
-        let accepted = self.intake.accept(self.get_ref(), el)?;
+        let accepted = self.state.accept(self.get_ref(), el)?;
         self.accepted.set((turn, count + 1));
         Ok(accepted)
     }
@@ -173,27 +175,31 @@ impl<L: Accept> Listener<L> {
         self,
         mut handler: impl FnMut(&Handle, L::Accepted) + 'static,
     ) -> io::Result<Acceptor> {
-        let Self { io, intake, .. } = self;
+        let Self { io, state, .. } = self;
         let el = io.registration().el.clone();
         let watch = el.watch(io.into_inner())?;
         watch.registration().is_listener.set(true);
-        let mut misses = 0_u32;
         watch.on_readable(move |el, watch, _| {
-            misses = misses.saturating_add(1);
-            for _ in 0..el.config().accepts_per_turn {
-                match intake.accept(watch.get_ref(), el) {
+            let registration = watch.registration();
+            for attempt in 0..el.config().accepts_per_turn {
+                match state.accept(watch.get_ref(), el) {
                     Ok(accepted) => {
-                        misses = 0;
+                        registration.note_progress(Events::READ);
                         handler(el, accepted);
                     }
-                    Err(error) if error.kind() != ErrorKind::WouldBlock => {
+                    Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                        if attempt == 0 {
+                            registration.note_false_report(Events::READ, FalseReport::Unexplained);
+                        }
+                        return;
+                    }
+                    Err(error) => {
                         watch.suspend_for(BACK_OFF);
                         return el.report(Report::AcceptPaused { error });
                     }
-                    Err(_) if misses > PATIENCE => return watch.suspend_for(FALSE_REPORT_REST),
-                    Err(_) => return,
                 }
-                if watch.registration().is_removed() {
+                if registration.is_removed() {
+                    // The handler has closed the listener.
                     return;
                 }
             }
@@ -224,6 +230,15 @@ pub struct Acceptor {
 
 impl Acceptor {
     /// Closes the listener and drops its handler. Accepted connections stay open.
+    ///
+    /// ```
+    /// let el = aeloop::EventLoop::new()?;
+    /// let listener = aeloop::net::TcpListener::bind("127.0.0.1:0")?;
+    /// let acceptor = listener.on_accept(|_, _stream, peer| println!("{peer} has come"))?;
+    /// acceptor.close();
+    /// el.run()?; // returns, as nothing is listening
+    /// # std::io::Result::Ok(())
+    /// ```
     pub fn close(&self) {
         if let Some(listener) = self.listener.upgrade() {
             listener.abort();

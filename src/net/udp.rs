@@ -1,24 +1,26 @@
 //! UDP sockets.
 
 mod batch;
-mod inbox;
+mod outgoing;
+mod read_ahead;
 mod sender;
+mod transmit;
 
 use std::cell::{Cell, RefCell};
 use std::fmt;
 use std::future::poll_fn;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
-use std::rc::Rc;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::task::{Context, Poll};
 
-use super::stream_api::descriptor_api;
 use super::{ToSocketAddrs, addr};
+use crate::event_loop::{Cost, Handle};
 use crate::insight::Report;
-use crate::io::{Async, Direction, Waiter};
-use crate::sys::datagram;
-use inbox::Inbox;
-use sender::Sender;
+use crate::io::Async;
+use crate::sys::datagram::{self, Receive, Received};
+use outgoing::{Place, SenderSlot};
+use read_ahead::ReadAhead;
 
 /// A UDP socket. Several tasks may use it at once through shared references.
 ///
@@ -26,6 +28,11 @@ use sender::Sender;
 /// [barrier](crate::Builder::output_barrier) on, an unbatched send first waits for
 /// [`committed`](crate::task::committed). A send also waits while the system is out of buffers
 /// (`ENOBUFS`). For callbacks, [watch](crate::Handle::watch) a std socket.
+///
+/// This socket has no GRO (generic receive offload), and its own methods carry no control
+/// messages. Reach those with [`read_with`](Self::read_with) and
+/// [`write_with`](Self::write_with). quinn runs best on an
+/// [`Async<std::net::UdpSocket>`](Async) with quinn-udp, or on tokio's socket.
 ///
 /// # Cancel safety
 ///
@@ -43,27 +50,11 @@ use sender::Sender;
 pub struct UdpSocket {
     io: Async<std::net::UdpSocket>,
     is_batched: Cell<bool>,
-    inbox: RefCell<Inbox>,
+    is_segmenting: Cell<bool>,
+    read_ahead: RefCell<ReadAhead>,
     sender: SenderSlot,
-}
-
-/// Leaves the sender to the loop when it is dropped.
-#[derive(Default)]
-struct SenderSlot(RefCell<Option<Rc<Sender>>>);
-
-impl Drop for SenderSlot {
-    fn drop(&mut self) {
-        if let Some(sender) = self.0.take().filter(|sender| !sender.is_empty()) {
-            sender.finish();
-        }
-    }
-}
-
-/// Whether a receive removes the datagram.
-#[derive(Clone, Copy, PartialEq)]
-enum Receive {
-    Take,
-    Peek,
+    /// Where `poll_send_to` waits for room in the queue.
+    poll_send_place: Place,
 }
 
 /// Each method fails as its namesake in std does, or if the loop has shut down.
@@ -90,8 +81,10 @@ impl UdpSocket {
         Ok(Self {
             io,
             is_batched: false.into(),
-            inbox: RefCell::default(),
+            is_segmenting: true.into(),
+            read_ahead: RefCell::new(ReadAhead::new()),
             sender: SenderSlot::default(),
+            poll_send_place: Place::default(),
         })
     }
 
@@ -102,22 +95,34 @@ impl UdpSocket {
     /// [reported](Report::Unread). To avoid that, turn batching off and receive them first.
     #[must_use]
     pub fn into_std(self) -> std::net::UdpSocket {
-        let inbox = self.inbox.take();
-        if inbox.len() > 0 {
-            self.io.registration().el.report(Report::Unread { bytes: inbox.bytes() });
+        let unread = self.read_ahead.replace(ReadAhead::new());
+        if !unread.is_empty() {
+            self.el().report(Report::Unread { bytes: unread.bytes() });
         }
         self.io.into_inner()
     }
 
     /// Returns the std socket, for options such as broadcast, multicast and TTL.
+    ///
+    /// A [batched](Self::set_batched) socket first sends its queue, so that an option that you
+    /// set next does not apply to earlier datagrams. `as_fd` and `as_raw_fd` do the same. Calling
+    /// one of them between all sends therefore undoes the batching.
+    ///
+    /// A queued datagram still takes on a later option in two cases:
+    ///
+    /// - The option is set through a reference, a descriptor number or a duplicate that was
+    ///   obtained before the send.
+    /// - The datagram cannot leave yet, because the barrier holds it or the kernel has no room.
+    ///   Set the option inside [`write_with`](Self::write_with), which waits for it.
     #[must_use]
     pub fn get_ref(&self) -> &std::net::UdpSocket {
+        self.send_queued();
         self.io.get_ref()
     }
 
     /// Returns the bound address.
     pub fn local_addr(&self) -> io::Result<SocketAddr> {
-        self.get_ref().local_addr()
+        self.io.get_ref().local_addr()
     }
 
     /// Turns batching on or off. It is off by default.
@@ -126,14 +131,18 @@ impl UdpSocket {
     /// behind the [barrier](crate::Builder::output_barrier) if that is on. Boundaries and each
     /// peer's order are kept. Sends wait while 1,024 datagrams or 256 KiB are queued.
     ///
-    /// On Linux the queue leaves through `sendmmsg`, with each run of equal datagrams to one
-    /// peer as one `UDP_SEGMENT` message, and one `recvmmsg` receives up to 32 datagrams, into
-    /// 2 MiB of address space. Other systems make a call for each datagram.
+    /// On Linux the queue leaves through `sendmmsg`, [segmented](Self::set_segmenting) where
+    /// possible, and one `recvmmsg` receives up to 32 datagrams. All the batched sockets of a
+    /// thread receive through one area of 2 MiB. Other systems make a call for each datagram, and
+    /// so does Linux where a sandbox refuses those two calls. On 64-bit musl, `sendmmsg` is itself
+    /// a loop that makes a call for each message.
     ///
-    /// A queued datagram that fails is [reported](crate::Report::Unsent), and costs no other.
-    /// If a send learns that an earlier datagram was refused, the report is of zero bytes. The
-    /// queue is still sent after batching is turned off, and later sends go behind it. If the
-    /// socket is dropped, it has the [drain timeout](crate::Limits::drain_timeout).
+    /// A queued datagram that fails is [reported](crate::Report::Unsent), and the others are
+    /// still sent. If a send learns that the network refused an earlier datagram, the report is of
+    /// zero bytes. A refusal that comes after the queue has left shows at the next send or receive.
+    ///
+    /// The queue is still sent after batching is turned off, and later sends go behind it. If the
+    /// socket is dropped, the queue has the [drain timeout](crate::Limits::drain_timeout) to leave.
     ///
     /// The queue has a duplicate of the descriptor, so turning batching on fails if the
     /// process or the [loop](crate::Handle::set_max_watches) has no room for one.
@@ -156,30 +165,55 @@ impl UdpSocket {
         }
         self.is_batched.set(on);
         if !on {
-            self.inbox.borrow_mut().shrink();
-            self.busy_sender().inspect(|sender| sender.send());
-            self.sender.0.borrow_mut().take_if(|sender| sender.is_empty());
+            self.read_ahead.borrow_mut().release_memory();
+            self.sender.release();
         }
         Ok(())
+    }
+
+    /// Turns segmenting on or off for a [batched](Self::set_batched) socket. It is on by default,
+    /// and only Linux has it.
+    ///
+    /// With segmenting, up to 64 datagrams of one length to one peer pass through the kernel as
+    /// one packet of up to 64 KiB (`UDP_SEGMENT`). Most of the gain of batching comes from that.
+    /// A socket that has a `UDP_SEGMENT` size of its own keeps it, and is not segmented further.
+    ///
+    /// Turn it off if the host's traffic shaper or policer may have room for less than 64 KiB.
+    /// Such a queue can drop the large packet whole, and with no error, where most of the separate
+    /// datagrams would have passed. Without segmenting, one call still sends up to 64 datagrams.
+    ///
+    /// ```
+    /// # let _el = aeloop::EventLoop::new()?;
+    /// let socket = aeloop::net::UdpSocket::bind("127.0.0.1:0")?;
+    /// socket.set_batched(true)?;
+    /// socket.set_segmenting(false);
+    /// # std::io::Result::Ok(())
+    /// ```
+    pub fn set_segmenting(&self, on: bool) {
+        self.is_segmenting.set(on);
+        if let Some(sender) = self.sender.get() {
+            sender.set_segmenting(on);
+        }
     }
 
     /// Fixes the peer of [`send`](Self::send) and [`recv`](Self::recv). A name is resolved
     /// off the loop. Queued datagrams leave first, so that they reach the peer they were for.
     pub async fn connect(&self, address: impl ToSocketAddrs) -> io::Result<()> {
+        // Nothing below has to wait, so a loop of calls would otherwise never yield.
+        poll_fn(|cx| self.el().tasks().budgeted(cx, Cost::SystemCall, |_| Poll::Ready(()))).await;
         let addresses: Vec<_> = addr::lookup_host(address).await?.collect();
-        let waiter = self.io.waiter(Direction::Write);
-        poll_fn(|cx| self.busy_sender().map_or(Poll::Ready(Ok(())), |_| waiter.park(cx))).await?;
-        self.get_ref().connect(&*addresses)
+        self.queue_emptied().await;
+        self.io.get_ref().connect(&*addresses)
     }
 
     /// Sends one datagram to the connected peer.
     pub async fn send(&self, buf: &[u8]) -> io::Result<usize> {
-        self.send_as_task(buf, None).await
+        self.send_datagram(buf, None).await
     }
 
     /// Sends one datagram to `target`. [`lookup_host`](super::lookup_host) resolves names.
     pub async fn send_to(&self, buf: &[u8], target: SocketAddr) -> io::Result<usize> {
-        self.send_as_task(buf, Some(target)).await
+        self.send_datagram(buf, Some(target)).await
     }
 
     /// [`send_to`](Self::send_to) for hand-written futures. Only the latest caller's waker is kept.
@@ -193,7 +227,8 @@ impl UdpSocket {
         buf: &[u8],
         target: SocketAddr,
     ) -> Poll<io::Result<usize>> {
-        self.poll_send(cx, &self.io.writer, buf, Some(target), self.has_barrier())
+        let waiters = (&self.io.writer, &self.poll_send_place);
+        self.poll_send_datagram(cx, waiters, buf, Some(target), self.has_barrier())
     }
 
     /// Receives one datagram from the connected peer. What does not fit is discarded.
@@ -226,83 +261,101 @@ impl UdpSocket {
     pub async fn peek_from(&self, buf: &mut [u8]) -> io::Result<(usize, SocketAddr)> {
         self.receive(buf, Receive::Peek).await.and_then(with_sender)
     }
+
+    /// Calls `operation` now, and again whenever the socket is readable, until it returns
+    /// something other than [`WouldBlock`](ErrorKind::WouldBlock). It is for receives that this
+    /// type has no method for, such as `recvmsg` with control messages. See
+    /// [`Async::read_with`] for an operation that keeps saying `WouldBlock`.
+    ///
+    /// # Errors
+    ///
+    /// If `operation` fails or the loop has shut down. With [`InvalidInput`](ErrorKind::InvalidInput)
+    /// if a [batched](Self::set_batched) socket has received datagrams ahead, which `operation`
+    /// would skip. Only this type's own receives and peeks read ahead.
+    ///
+    /// ```
+    /// use rustix::net::{RecvFlags, recv};
+    ///
+    /// let el = aeloop::EventLoop::new()?;
+    /// let socket = aeloop::net::UdpSocket::bind("127.0.0.1:0")?;
+    /// el.block_on(socket.send_to(b"hello", socket.local_addr()?))?;
+    /// let mut buffer = [0; 16];
+    /// let receive = socket.read_with(|fd| Ok(recv(fd, &mut buffer, RecvFlags::empty())?));
+    /// assert_eq!(el.block_on(receive)?.0, 5);
+    /// # std::io::Result::Ok(())
+    /// ```
+    pub async fn read_with<R>(
+        &self,
+        mut operation: impl FnMut(BorrowedFd<'_>) -> io::Result<R>,
+    ) -> io::Result<R> {
+        let attempt = |socket: &std::net::UdpSocket| {
+            if !self.read_ahead.borrow().is_empty() {
+                let message = "`read_with` would skip datagrams that the loop has read ahead: \
+                               take them with `recv` or `recv_from` first";
+                return Err(io::Error::new(ErrorKind::InvalidInput, message));
+            }
+            operation(socket.as_fd())
+        };
+        self.io.read_with(attempt).await
+    }
+
+    /// Like [`read_with`](Self::read_with), for sends: `sendmsg` with an ECN mark, for example.
+    ///
+    /// It first waits until the kernel has every datagram that was queued before it. With the
+    /// [barrier](crate::Builder::output_barrier) on, it also waits for a commit. What `operation`
+    /// sends is not batched.
+    ///
+    /// # Errors
+    ///
+    /// If `operation` fails or the loop has shut down.
+    ///
+    /// ```
+    /// use rustix::net::{SendFlags, sendto};
+    ///
+    /// let el = aeloop::EventLoop::new()?;
+    /// let socket = aeloop::net::UdpSocket::bind("127.0.0.1:0")?;
+    /// let target = socket.local_addr()?;
+    /// let send = socket.write_with(|fd| Ok(sendto(fd, b"hi", SendFlags::DONTROUTE, &target)?));
+    /// assert_eq!(el.block_on(send)?, 2);
+    /// # std::io::Result::Ok(())
+    /// ```
+    pub async fn write_with<R>(
+        &self,
+        mut operation: impl FnMut(BorrowedFd<'_>) -> io::Result<R>,
+    ) -> io::Result<R> {
+        let earlier_datagrams_sent = self.earlier_datagrams_sent();
+        if self.has_barrier() {
+            self.el().next_commit().await?;
+        }
+        earlier_datagrams_sent.await;
+        self.io.write_with(|_| operation(self.as_fd())).await
+    }
 }
 
 impl UdpSocket {
+    fn el(&self) -> &Handle {
+        &self.io.registration().el
+    }
+
     async fn receive(&self, buf: &mut [u8], how: Receive) -> io::Result<Received> {
         self.io.read_with(|_| self.try_receive(buf, how)).await
     }
 
     fn try_receive(&self, buf: &mut [u8], how: Receive) -> io::Result<Received> {
-        let mut inbox = self.inbox.borrow_mut();
-        if !self.is_batched.get() && inbox.len() == 0 {
-            return datagram::receive_one(self.get_ref(), buf, how == Receive::Peek);
+        let mut read_ahead = self.read_ahead.borrow_mut();
+        if !self.is_batched.get() && read_ahead.is_empty() {
+            return datagram::receive_one(self.io.get_ref(), buf, how);
         }
-        let received = inbox.peek(self.get_ref(), buf)?;
-        if how == Receive::Take {
-            inbox.pop();
-        }
+        let received = read_ahead.receive(self.io.get_ref(), buf, how)?;
         if !self.is_batched.get() {
-            inbox.shrink();
+            read_ahead.release_memory();
         }
-        let has_more = inbox.len() > 0;
-        drop(inbox);
-        self.io.reader.set_read_ahead(has_more);
+        let has_more = !read_ahead.is_empty();
+        drop(read_ahead);
+        self.io.set_read_ahead(has_more);
         Ok(received)
     }
-
-    fn has_barrier(&self) -> bool {
-        self.io.registration().el.config().output_barrier
-    }
-
-    fn sender(&self) -> io::Result<Rc<Sender>> {
-        match &mut *self.sender.0.borrow_mut() {
-            Some(sender) => Ok(Rc::clone(sender)),
-            none => Ok(Rc::clone(none.insert(Sender::new(&self.io)?))),
-        }
-    }
-
-    fn busy_sender(&self) -> Option<Rc<Sender>> {
-        self.sender.0.borrow().clone().filter(|sender| !sender.is_empty())
-    }
-
-    fn is_queueing(&self) -> bool {
-        self.is_batched.get() || self.busy_sender().is_some()
-    }
-
-    async fn send_as_task(&self, buf: &[u8], peer: Option<SocketAddr>) -> io::Result<usize> {
-        let needs_commit = self.has_barrier() && self.is_queueing();
-        if self.has_barrier() && !needs_commit {
-            self.io.registration().el.next_commit().await?;
-        }
-        let waiter = self.io.waiter(Direction::Write);
-        poll_fn(|cx| self.poll_send(cx, &waiter, buf, peer, needs_commit)).await
-    }
-
-    fn poll_send(
-        &self,
-        cx: &mut Context<'_>,
-        waiter: &Waiter,
-        buf: &[u8],
-        peer: Option<SocketAddr>,
-        needs_commit: bool,
-    ) -> Poll<io::Result<usize>> {
-        if needs_commit || self.is_queueing() {
-            let sender = self.sender()?;
-            return match sender.is_full() {
-                true => waiter.park(cx),
-                false => waiter.poll_io(cx, || sender.push(buf, peer)),
-            };
-        }
-        waiter.poll_io(cx, || match datagram::send_one(self.get_ref(), buf, peer) {
-            Err(error) if datagram::is_full(&error) => Err(ErrorKind::WouldBlock.into()),
-            result => result,
-        })
-    }
 }
-
-/// A length, and the sender if it has an IP address.
-type Received = (usize, Option<SocketAddr>);
 
 fn with_sender((length, sender): Received) -> io::Result<(usize, SocketAddr)> {
     let no_address = || io::Error::new(ErrorKind::InvalidInput, "the sender has no IP address");
@@ -315,4 +368,15 @@ impl fmt::Debug for UdpSocket {
     }
 }
 
-descriptor_api!(UdpSocket, io);
+/// A batched socket first sends its queue, as for [`get_ref`](UdpSocket::get_ref).
+impl AsFd for UdpSocket {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.get_ref().as_fd()
+    }
+}
+
+impl AsRawFd for UdpSocket {
+    fn as_raw_fd(&self) -> RawFd {
+        self.as_fd().as_raw_fd()
+    }
+}

@@ -12,7 +12,8 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use super::sigchld::Sigchld;
-use crate::event_loop::{Cost, Handle, closed_error};
+use crate::event_loop::{Cost, FalseReport, Handle, closed_error};
+use crate::sys::Events;
 use crate::sys::child::{self, Process};
 use crate::time::TimerId;
 use crate::watch::Watch;
@@ -96,7 +97,7 @@ impl Exit {
                 watch.on_readable(move |_, watch, _| {
                     if !listener.reap() {
                         // A debugger sees the end first, and the kernel tells us again after it.
-                        watch.registration().set_edge_triggered(true);
+                        watch.registration().note_false_report(Events::READ, FalseReport::Lasting);
                     }
                 })?;
                 watch.registration().set_active(false);

@@ -136,7 +136,7 @@ impl Conn {
     fn note_received(&self, result: Result<usize, Errno>) -> io::Result<Option<usize>> {
         match result {
             Ok(0) => self.apply(Event::InputEnded),
-            Ok(_) => self.registration.set_edge_triggered(false),
+            Ok(_) => self.registration.note_progress(Events::READ | Events::WRITE),
             Err(Errno::AGAIN) => return Ok(None),
             Err(errno) => self.fail(Fault::Os(errno)),
         }

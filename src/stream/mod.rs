@@ -36,7 +36,7 @@ use out_buf::OutBuf;
 pub(crate) use splice::Splicer;
 use waiters::Waiters;
 
-use crate::event_loop::{Handle, Registration, Source};
+use crate::event_loop::{FalseReport, Handle, Registration, Source};
 use crate::limits::Limits;
 use crate::sys::{self, Events};
 use crate::time::TimerId;
@@ -187,7 +187,11 @@ impl Conn {
     #[cold]
     fn confirm_hang_up(&self) -> Events {
         let events = sys::socket::confirm_hang_up(self.socket.as_fd());
-        self.registration.set_edge_triggered(!events.contains(Events::HANG_UP));
+        if events.contains(Events::HANG_UP) {
+            self.registration.note_progress(Events::READ | Events::WRITE);
+        } else {
+            self.registration.note_false_report(Events::READ | Events::WRITE, FalseReport::Lasting);
+        }
         events
     }
 }

@@ -9,7 +9,7 @@ use rustix::io::Errno;
 
 use super::out_buf::Spares;
 use super::{Conn, Fault, OutBuf};
-use crate::sys;
+use crate::sys::{self, Events};
 
 /// How many slices one send takes. Older illumos refuses more than 16.
 const MAX_SLICES: usize = if cfg!(target_os = "illumos") { 16 } else { 256 };
@@ -152,7 +152,7 @@ impl Conn {
             Err(Errno::NOBUFS) => return Ok(Sent { is_short_of_memory: true, ..Sent::default() }),
             result => result?,
         };
-        self.registration.set_edge_triggered(false);
+        self.registration.note_progress(Events::READ | Events::WRITE);
         self.output.sent_in_turn.update(|total| total.saturating_add(bytes as u32));
         Ok(Sent { bytes, is_blocked: bytes < tried, is_short_of_memory: false })
     }

@@ -17,6 +17,7 @@ pub(crate) mod child;
 mod clock;
 pub(crate) mod connect;
 pub(crate) mod datagram;
+pub(crate) mod false_report;
 pub(crate) mod fd;
 #[cfg(feature = "capi")]
 pub(crate) mod foreign;

@@ -114,6 +114,10 @@ impl<S: Clone> Files<S> {
         (entry.token == token).then_some(&entry.source)
     }
 
+    pub(crate) fn source_in(&self, slot: usize) -> &S {
+        &self.entries[slot].source
+    }
+
     #[inline]
     fn entry(&mut self, token: Token) -> Option<&mut Entry<S>> {
         self.entries.get_mut(token.index()).filter(|entry| entry.token == token)

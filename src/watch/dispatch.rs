@@ -14,12 +14,15 @@ impl<T: 'static> Source for Inner<T> {
 
     fn dispatch(self: Rc<Self>, events: Events) {
         let (watch, ready) = (Watch { inner: self }, Ready::from_events(events));
-        let (first, second) = match watch.barrier() {
-            false => (Ready::READABLE, Ready::WRITABLE),
-            true => (Ready::WRITABLE, Ready::READABLE),
+        let (first, second) = if watch.barrier() {
+            (Ready::WRITABLE, Ready::READABLE)
+        } else {
+            (Ready::READABLE, Ready::WRITABLE)
         };
-        let called = ready.contains(first) && watch.call(first, ready);
-        if ready.contains(second) && !(called && watch.inner.shares_handler.get()) {
+        let was_called = ready.contains(first) && watch.call(first, ready);
+        // A handler of both directions is called only once.
+        let is_served = was_called && watch.inner.has_one_handler.get();
+        if ready.contains(second) && !is_served {
             watch.call(second, ready);
         }
     }
@@ -31,27 +34,28 @@ impl<T: 'static> Source for Inner<T> {
 }
 
 impl<T: 'static> Watch<T> {
-    fn set_muted(&self, directions: Ready, muted: bool) {
-        let mut all_muted = self.inner.muted.get();
-        all_muted.set(directions, muted);
-        self.inner.muted.set(all_muted);
+    fn set_disabled(&self, directions: Ready, is_disabled: bool) {
+        let mut disabled = self.inner.disabled.get();
+        disabled.set(directions, is_disabled);
+        self.inner.disabled.set(disabled);
         self.inner.sync_interest();
     }
 
-    /// Returns whether the direction has a handler.
+    /// Calls the handler of `direction`, and returns whether there is one.
     fn call(&self, direction: Ready, ready: Ready) -> bool {
         let inner = &*self.inner;
         let Some(handler) = inner.slot(direction).borrow().clone() else { return false };
-        let served = if inner.shares_handler.get() { Ready::all() } else { direction };
+        let served = if inner.has_one_handler.get() { Ready::all() } else { direction };
         if handler.is_running() {
-            // A nested turn would spin on this readiness until the handler returned.
-            self.set_muted(served, true);
+            // This turn is nested in the handler itself. Stop watching until the handler returns,
+            // or the nested turns would spin on the same readiness.
+            self.set_disabled(served, true);
             return true;
         }
         let el = &inner.registration.el;
-        let _unmute = scopeguard::guard((), |()| {
-            if inner.muted.get().intersects(served) {
-                self.set_muted(served, false);
+        let _enable_again = scopeguard::guard((), |()| {
+            if inner.disabled.get().intersects(served) {
+                self.set_disabled(served, false);
             }
         });
         handler.call(el, Work::Handler, |handler| handler(el, self, ready));

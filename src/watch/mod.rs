@@ -51,16 +51,19 @@ pub struct Watch<T> {
 }
 
 struct Inner<T> {
-    // Declared before `io`, so that it is dropped first.
+    // Declared before `io`, so that it leaves the loop before the descriptor closes.
     registration: Registration,
     io: T,
     reader: RefCell<Option<Handler<T>>>,
     writer: RefCell<Option<Handler<T>>>,
-    shares_handler: Cell<bool>,
+    /// True if the latest handler was set for both directions.
+    has_one_handler: Cell<bool>,
     barrier: Cell<bool>,
-    /// Directions kept from the kernel while their handler runs a nested turn.
-    muted: Cell<Ready>,
+    /// The directions that are not watched for now, because their handler runs a nested turn.
+    disabled: Cell<Ready>,
+    /// True during `suspend_for`.
     suspended: Cell<bool>,
+    /// The loop holds its sources weakly, so a watch that has a handler holds itself.
     keep_alive: Cell<Option<Watch<T>>>,
 }
 
@@ -75,6 +78,19 @@ impl Handle {
     /// If `io` is a file with no readiness to wait for, or is on this loop already; if the
     /// loop is at its [limit](Self::set_max_watches), has been dropped, or was inherited by a
     /// fork. Where the system refused, its error is the [source](std::error::Error::source).
+    ///
+    /// ```
+    /// let el = aeloop::EventLoop::new()?;
+    /// let socket = std::net::UdpSocket::bind("127.0.0.1:0")?;
+    /// socket.set_nonblocking(true)?;
+    /// el.watch(socket)?.on_readable(|_, watch, _| {
+    ///     let mut buffer = [0; 1500];
+    ///     if let Ok((length, peer)) = watch.get_ref().recv_from(&mut buffer) {
+    ///         println!("{length} bytes from {peer}");
+    ///     }
+    /// })?;
+    /// # std::io::Result::Ok(())
+    /// ```
     pub fn watch<T: AsFd + 'static>(&self, io: T) -> io::Result<Watch<T>> {
         Watch::new(self, io.as_fd().as_raw_fd(), io)
     }
@@ -114,9 +130,9 @@ impl<T: 'static> Watch<T> {
             io,
             reader: RefCell::default(),
             writer: RefCell::default(),
-            shares_handler: Cell::default(),
+            has_one_handler: Cell::default(),
             barrier: Cell::default(),
-            muted: Cell::new(Ready::empty()),
+            disabled: Cell::new(Ready::empty()),
             suspended: Cell::default(),
             keep_alive: Cell::default(),
         })?;
@@ -138,11 +154,33 @@ impl<T: 'static> Watch<T> {
         self.on_ready(Ready::READABLE, handler)
     }
 
-    /// Sets or replaces the write handler.
+    /// Sets or replaces the write handler. A descriptor is writable most of the time, so
+    /// [clear](Self::clear) the handler once it has nothing left to write.
     ///
     /// # Errors
     ///
     /// As for [`on_readable`](Self::on_readable).
+    ///
+    /// ```
+    /// use std::io::Write;
+    ///
+    /// let el = aeloop::EventLoop::new()?;
+    /// let (ours, _theirs) = std::os::unix::net::UnixStream::pair()?;
+    /// ours.set_nonblocking(true)?;
+    /// let mut unsent = &b"hello"[..];
+    /// el.watch(ours)?.on_writable(move |_, watch, _| {
+    ///     match watch.get_ref().write(unsent) {
+    ///         Ok(length) => unsent = &unsent[length..],
+    ///         Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => {}
+    ///         Err(_) => watch.remove(),
+    ///     }
+    ///     if unsent.is_empty() {
+    ///         watch.clear(aeloop::Ready::WRITABLE);
+    ///     }
+    /// })?;
+    /// el.run()?;
+    /// # std::io::Result::Ok(())
+    /// ```
     #[track_caller]
     pub fn on_writable(
         &self,
@@ -157,6 +195,19 @@ impl<T: 'static> Watch<T> {
     /// # Errors
     ///
     /// As for [`on_readable`](Self::on_readable), or if `interest` is empty.
+    ///
+    /// ```
+    /// use aeloop::Ready;
+    ///
+    /// let el = aeloop::EventLoop::new()?;
+    /// let (ours, _theirs) = std::os::unix::net::UnixStream::pair()?;
+    /// el.watch(ours)?.on_ready(Ready::READABLE | Ready::WRITABLE, |_, watch, ready| {
+    ///     assert_eq!(ready, Ready::WRITABLE); // the peer has sent nothing
+    ///     watch.remove();
+    /// })?;
+    /// el.run()?;
+    /// # std::io::Result::Ok(())
+    /// ```
     #[track_caller]
     pub fn on_ready(
         &self,
@@ -176,10 +227,10 @@ impl<T: 'static> Watch<T> {
                 "the watch has been removed from its loop",
             ));
         }
-        let muted = inner.muted.get() - interest;
-        inner.registration.set_interest(((self.interest() | interest) - muted).events())?;
-        inner.muted.set(muted);
-        inner.shares_handler.set(interest.is_all());
+        let disabled = inner.disabled.get() - interest;
+        inner.registration.set_interest(((self.interest() | interest) - disabled).events())?;
+        inner.disabled.set(disabled);
+        inner.has_one_handler.set(interest.is_all());
         inner.registration.set_active(true);
         inner.keep_alive.set(Some(self.clone()));
         let _replaced = inner.replace_handlers(interest, Some(Callback::new(handler)));
@@ -206,6 +257,20 @@ impl<T: 'static> Watch<T> {
 
     /// With the barrier set, the write handler runs before the read handler. What the
     /// read handler produces then cannot be written until the hooks have run.
+    ///
+    /// ```
+    /// use std::io::Write;
+    ///
+    /// let el = aeloop::EventLoop::new()?;
+    /// let (ours, mut theirs) = std::os::unix::net::UnixStream::pair()?;
+    /// theirs.write_all(b"request")?;
+    /// let watch = el.watch(ours)?;
+    /// watch.on_readable(|_, _, _| println!("second: read requests"))?;
+    /// watch.on_writable(|_, _, _| println!("first: write the last turn's replies"))?;
+    /// watch.set_barrier(true);
+    /// el.turn()?;
+    /// # std::io::Result::Ok(())
+    /// ```
     pub fn set_barrier(&self, on: bool) {
         self.inner.barrier.set(on);
     }
@@ -225,6 +290,15 @@ impl<T: 'static> Watch<T> {
 
     /// [Removes](Self::remove) the watch, and returns `T` if this is the last clone
     /// and none of its handlers is running. Otherwise `T` is dropped with the last clone.
+    ///
+    /// ```
+    /// let el = aeloop::EventLoop::new()?;
+    /// let (reader, _writer) = std::io::pipe()?;
+    /// let watch = el.watch(reader)?;
+    /// watch.on_readable(|_, _, _| {})?;
+    /// assert!(watch.into_inner().is_some());
+    /// # std::io::Result::Ok(())
+    /// ```
     #[must_use]
     pub fn into_inner(self) -> Option<T> {
         self.remove();
@@ -239,7 +313,7 @@ impl<T: 'static> Watch<T> {
         Rc::downgrade(&self.inner) as Weak<dyn Source>
     }
 
-    /// Takes a break from all events, and keeps the handlers.
+    /// Stops watching the descriptor for the length of `pause`. The handlers stay.
     pub(crate) fn suspend_for(&self, pause: Duration) {
         self.inner.suspended.set(true);
         self.inner.sync_interest();
@@ -262,20 +336,27 @@ impl<T> Inner<T> {
         Ready::all().iter().filter(|&direction| self.slot(direction).borrow().is_some()).collect()
     }
 
-    /// Returns the old handlers, to be dropped once the watch is consistent.
+    /// Returns the old handlers. Their destructors are user code, so the caller drops them only
+    /// once the watch is consistent.
     fn replace_handlers(
         &self,
         directions: Ready,
         handler: Option<Handler<T>>,
     ) -> [Option<Handler<T>>; 2] {
-        [Ready::READABLE, Ready::WRITABLE].map(|direction| {
-            directions.contains(direction).then(|| self.slot(direction).replace(handler.clone()))?
-        })
+        let mut replaced = [None, None];
+        for (old, direction) in replaced.iter_mut().zip([Ready::READABLE, Ready::WRITABLE]) {
+            if directions.contains(direction) {
+                *old = self.slot(direction).replace(handler.clone());
+            }
+        }
+        replaced
     }
 
     fn sync_interest(&self) {
-        let interest =
-            if self.suspended.get() { Ready::empty() } else { self.interest() - self.muted.get() };
+        let mut interest = self.interest() - self.disabled.get();
+        if self.suspended.get() {
+            interest = Ready::empty();
+        }
         // This fails only if a raw descriptor was closed before its removal.
         let _ = self.registration.set_interest(interest.events());
     }

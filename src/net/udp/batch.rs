@@ -1,31 +1,33 @@
-//! Datagrams on their way out: their order, the barrier's share, and their failures.
+//! The queue of a batched socket: its order, its bounds, and what the barrier holds of it.
 
-use std::io::{self, ErrorKind};
 use std::mem;
 use std::net::SocketAddr;
 
 use crate::stream::Held;
-use crate::sys::datagram::{self, Datagram};
+use crate::sys::datagram::Datagram;
 use crate::tables::totals::Tally;
 
 /// Senders wait once this much is queued.
 const MOST_BYTES: usize = 256 << 10;
 const MOST_DATAGRAMS: usize = 1024;
 
-/// How many bytes were given up, and why.
-pub(super) type Failure = (usize, io::Error);
-
 pub(super) struct Batch {
     buffer: Vec<u8>,
     datagrams: Vec<Datagram>,
-    held: Held,
+    /// How many datagrams at the front have their final place. Later ones cannot overtake them.
+    placed: usize,
+    /// How many datagrams have ever been removed from the front.
+    removed: u64,
+    /// How many datagrams at the back the barrier holds.
+    pub(super) held: Held,
     /// The length of `buffer`, as part of the loop's total.
     bytes: Tally,
 }
 
 impl Batch {
     pub(super) fn new(bytes: Tally) -> Self {
-        Self { buffer: Vec::new(), datagrams: Vec::new(), held: Held::default(), bytes }
+        let (buffer, datagrams) = (Vec::new(), Vec::new());
+        Self { buffer, datagrams, placed: 0, removed: 0, held: Held::default(), bytes }
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -36,10 +38,6 @@ impl Batch {
         self.buffer.len() >= MOST_BYTES || self.datagrams.len() >= MOST_DATAGRAMS
     }
 
-    pub(super) fn bytes(&self) -> usize {
-        self.buffer.len()
-    }
-
     pub(super) fn push(&mut self, bytes: &[u8], peer: Option<SocketAddr>) {
         let start = self.buffer.len();
         self.buffer.extend_from_slice(bytes);
@@ -47,71 +45,69 @@ impl Batch {
         self.bytes.set(self.buffer.len());
     }
 
-    /// It counts datagrams.
-    pub(super) fn held(&mut self) -> &mut Held {
-        &mut self.held
+    /// Returns a mark that is [reached](Self::has_reached) once all that is queued now has gone.
+    pub(super) fn mark(&mut self) -> u64 {
+        self.placed = self.datagrams.len();
+        self.removed + self.placed as u64
     }
 
-    /// Sends what is released. An error means that the system has no room for the rest.
-    pub(super) fn send(
-        &mut self,
-        mut may_segment: bool,
-        failures: &mut Vec<Failure>,
-        send: impl Fn(&[u8], &[Datagram], bool) -> io::Result<usize>,
-    ) -> io::Result<()> {
+    pub(super) fn has_reached(&self, mark: u64) -> bool {
+        self.removed >= mark
+    }
+
+    /// The datagrams that the barrier does not hold, and the buffer that they point into.
+    pub(super) fn released(&self) -> (&[u8], &[Datagram]) {
+        (&self.buffer, &self.datagrams[..self.datagrams.len() - self.held.count()])
+    }
+
+    /// Brings each peer's datagrams together, so that they form longer runs.
+    ///
+    /// Each datagram is sorted only once, among those that were released with it. Otherwise,
+    /// while the kernel pushes back, new datagrams to a low port would pass old ones for ever.
+    pub(super) fn group_by_peer(&mut self) {
         let released = self.datagrams.len() - self.held.count();
-        let ready = &mut self.datagrams[..released];
-        if may_segment && ready.iter().all(|datagram| datagram.peer.is_some()) {
-            // This makes runs longer. A peer may have several addresses, so only ports are
-            // told apart. An empty datagram starts where the next one does.
-            ready.sort_unstable_by_key(|Datagram { peer, bytes }| {
+        let Some(new) = self.datagrams.get_mut(self.placed..released) else { return };
+        self.placed = released;
+        // The connected peer has no port here, and could be the same as any other peer.
+        if new.iter().all(|datagram| datagram.peer.is_some()) {
+            // One peer may have several addresses, so only the port tells peers apart. The
+            // position in the buffer keeps each peer's order. It takes both `start` and `end`,
+            // because an empty datagram starts where the next one does.
+            new.sort_unstable_by_key(|Datagram { peer, bytes }| {
                 (peer.map(|peer| peer.port()), bytes.start, bytes.end)
             });
         }
-        let (mut done, mut first_error, mut result) = (0, None::<io::Error>, Ok(()));
-        while done < ready.len() && result.is_ok() {
-            match send(&self.buffer, &ready[done..], may_segment) {
-                Ok(count) => {
-                    done += count;
-                    let earlier = first_error.take().filter(is_from_the_network);
-                    failures.extend(earlier.map(|error| (0, error)));
-                }
-                Err(error) if datagram::is_full(&error) => result = Err(error),
-                // The kernel may have refused only the run, or be telling of an earlier
-                // datagram. So each has a second chance, alone.
-                Err(error) if first_error.is_none() => {
-                    (first_error, may_segment) = (Some(error), false);
-                }
-                Err(error) => {
-                    failures.push((ready[done].bytes.len(), error));
-                    (done, first_error) = (done + 1, None);
-                }
-            }
-        }
-        if done > 0 {
-            self.remove_first(done);
-            self.bytes.set(self.buffer.len());
-        }
-        result
     }
 
-    fn remove_first(&mut self, count: usize) {
+    pub(super) fn remove_first(&mut self, count: usize) {
         self.datagrams.drain(..count);
-        if self.datagrams.is_empty() {
+        self.placed = self.placed.saturating_sub(count);
+        self.removed += count as u64;
+        if self.is_empty() {
             self.buffer.clear();
-            return self.buffer.shrink_to(2 * MOST_BYTES);
+            self.buffer.shrink_to(2 * MOST_BYTES);
+        } else {
+            self.compact();
         }
+        self.bytes.set(self.buffer.len());
+    }
+
+    /// Drops every datagram, held ones too, and returns their length in bytes.
+    pub(super) fn discard(&mut self) -> usize {
+        let bytes = self.buffer.len();
+        self.held = Held::default();
+        self.remove_first(self.datagrams.len());
+        bytes
+    }
+
+    /// Copies the remaining datagrams to a new buffer, without the gaps between them.
+    fn compact(&mut self) {
         let old = mem::take(&mut self.buffer);
+        self.buffer.reserve(old.len());
         for Datagram { bytes, .. } in &mut self.datagrams {
             let start = self.buffer.len();
             self.buffer.extend_from_slice(&old[bytes.clone()]);
             *bytes = start..self.buffer.len();
         }
     }
-}
-
-/// Whether ICMP brought the error, in answer to a datagram that had left.
-fn is_from_the_network(error: &io::Error) -> bool {
-    use ErrorKind::{ConnectionRefused, HostUnreachable, NetworkUnreachable};
-    matches!(error.kind(), ConnectionRefused | HostUnreachable | NetworkUnreachable)
 }

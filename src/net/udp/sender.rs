@@ -1,4 +1,4 @@
-//! Sends a socket's queued datagrams in the loop's flush step.
+//! Sends a socket's queued datagrams in the loop's flush step, and wakes those who wait for that.
 
 use std::cell::{Cell, RefCell};
 use std::io::{self, ErrorKind};
@@ -6,43 +6,47 @@ use std::net::{SocketAddr, UdpSocket};
 use std::os::fd::AsRawFd;
 use std::rc::{Rc, Weak};
 
-use super::batch::{Batch, Failure};
-use crate::event_loop::{Handle, Registration, Source, closed_error};
-use crate::io::{Async, Direction, Waiter};
-use crate::sys::{Events, datagram};
+use super::batch::Batch;
+use super::transmit::{Failure, Transmitter};
+use crate::event_loop::{FalseReport, Handle, Registration, Source, closed_error};
+use crate::io::WaitQueue;
+use crate::sys::Events;
 use crate::time::TimerId;
 
-/// It has a descriptor of its own, so that it can finish after the socket has gone.
+/// The sending side of a batched socket. It has a descriptor of its own, so that it can finish
+/// after the socket has been dropped. While it has datagrams, it is on the flush list.
 pub(super) struct Sender {
-    // Declared before `socket`, so that it is dropped first.
+    // Declared before `transmitter`, so that it is dropped before the descriptor closes.
     registration: Registration,
-    socket: UdpSocket,
-    can_segment: bool,
+    transmitter: Transmitter,
     me: Weak<Self>,
     batch: RefCell<Batch>,
     is_listed: Cell<bool>,
-    /// Reaches the tasks that wait for room.
-    writers: Waiter,
-    /// Once the socket has gone: itself, and the timer that gives up.
+    /// Failures that have yet to be reported.
+    failures: RefCell<Vec<Failure>>,
+    /// The sends that wait for room in the queue. Each that gets in wakes the next.
+    pub(super) room_waiters: Rc<WaitQueue>,
+    /// The calls that wait for queued datagrams to leave. All wake whenever some have left.
+    pub(super) progress_waiters: Rc<WaitQueue>,
+    has_progressed: Cell<bool>,
+    /// Once the socket has been dropped, this keeps the sender alive until the timer gives up.
     draining: Cell<Option<(Rc<Self>, TimerId)>>,
 }
 
 impl Sender {
-    pub(super) fn new(io: &Async<UdpSocket>) -> io::Result<Rc<Self>> {
-        let socket = io.get_ref().try_clone()?;
-        Registration::create(&io.registration().el, socket.as_raw_fd(), |registration, me| {
-            // It waits only after the kernel has refused a send, so changes are enough.
-            registration.set_edge_triggered(true);
-            Self {
-                registration,
-                can_segment: datagram::can_segment(&socket),
-                socket,
-                me: me.clone(),
-                batch: RefCell::new(Batch::new(io.registration().el.outbox().datagram_tally())),
-                is_listed: Cell::default(),
-                writers: io.waiter(Direction::Write),
-                draining: Cell::default(),
-            }
+    pub(super) fn new(el: &Handle, socket: &UdpSocket) -> io::Result<Rc<Self>> {
+        let socket = socket.try_clone()?;
+        Registration::create(el, socket.as_raw_fd(), |registration, me| Self {
+            registration,
+            transmitter: Transmitter::new(socket),
+            me: me.clone(),
+            batch: RefCell::new(Batch::new(el.outbox().datagram_tally())),
+            is_listed: Cell::default(),
+            failures: RefCell::default(),
+            room_waiters: Rc::default(),
+            progress_waiters: Rc::default(),
+            has_progressed: Cell::default(),
+            draining: Cell::default(),
         })
     }
 
@@ -58,18 +62,33 @@ impl Sender {
         self.batch.borrow().is_full()
     }
 
+    /// Returns a mark that is [reached](Self::has_reached) once all that is queued now has gone.
+    pub(super) fn mark(&self) -> u64 {
+        self.batch.borrow_mut().mark()
+    }
+
+    pub(super) fn has_reached(&self, mark: u64) -> bool {
+        self.batch.borrow().has_reached(mark)
+    }
+
+    pub(super) fn set_segmenting(&self, on: bool) {
+        self.transmitter.is_segmenting.set(on);
+    }
+
     pub(super) fn push(&self, bytes: &[u8], peer: Option<SocketAddr>) -> io::Result<usize> {
         if self.registration.is_removed() {
             return Err(closed_error());
         }
-        let el = self.el();
-        self.batch.borrow_mut().push(bytes, peer);
-        if el.config().output_barrier {
-            self.batch.borrow_mut().held().add(1, el.outbox().last_round());
+        let outbox = self.el().outbox();
+        let mut batch = self.batch.borrow_mut();
+        batch.push(bytes, peer);
+        if self.el().config().output_barrier {
+            batch.held.add(1, outbox.last_round());
         }
-        el.outbox().count_write();
+        drop(batch);
+        outbox.count_write();
         self.list();
-        el.outbox().request_flush();
+        outbox.request_flush();
         Ok(bytes.len())
     }
 
@@ -79,66 +98,101 @@ impl Sender {
         }
     }
 
-    /// Sends what the barrier and the kernel allow.
-    pub(super) fn send(&self) {
-        let (el, mut failures) = (self.el(), Vec::new());
+    /// Sends what the barrier and the kernel allow. An error means that the kernel has no room.
+    fn transmit(&self) -> io::Result<()> {
+        if self.el().is_inherited() {
+            // A forked child must not send what its parent queued.
+            return Ok(());
+        }
         let mut batch = self.batch.borrow_mut();
-        let was_full = batch.is_full();
-        let result = batch.send(self.can_segment, &mut failures, |buffer, datagrams, segment| {
-            datagram::send(&self.socket, buffer, datagrams, segment)
-                .inspect(|_| el.outbox().count_send())
-        });
-        let is_awaited = batch.is_empty() || (was_full && !batch.is_full());
-        drop(batch);
+        if self.transmitter.may_segment() {
+            batch.group_by_peer();
+        }
+        let (buffer, datagrams) = batch.released();
+        let failures = &mut self.failures.borrow_mut();
+        let (done, result) = self.transmitter.send(self.el(), buffer, datagrams, failures);
+        if done > 0 {
+            batch.remove_first(done);
+            self.has_progressed.set(true);
+            self.registration.note_progress(Events::WRITE);
+        }
+        result
+    }
 
+    /// Like `send`, but it runs none of the user's code. Wakes and reports are left to the flush.
+    pub(super) fn send_quietly(&self) {
+        // The flush also deals with a kernel that has no room.
+        let _ = self.transmit();
+        if self.has_progressed.get() {
+            self.el().outbox().request_flush();
+        }
+    }
+
+    /// Sends what it can, and arranges to send the rest. The caller must hold an `Rc` of this.
+    pub(super) fn send(&self) {
+        let result = self.transmit();
+        self.wait_for_kernel(&result);
+        self.wake_and_report();
+    }
+
+    fn wait_for_kernel(&self, result: &io::Result<()>) {
         let is_blocked = result.as_ref().is_err_and(|error| error.kind() == ErrorKind::WouldBlock);
         let interest = if is_blocked { Events::WRITE } else { Events::empty() };
         let is_watched = self.registration.set_interest(interest).is_ok() && is_blocked;
         if result.is_err() && !is_watched {
-            el.outbox().retry_soon(el.clock());
+            self.el().outbox().retry_soon(self.el().clock());
         }
-        self.after_change(is_awaited, failures);
     }
 
-    /// Whoever calls this holds an `Rc`. Reports come last, as they run the user's code.
-    fn after_change(&self, wake_writers: bool, failures: Vec<Failure>) {
+    /// Wakes and reports come last, because they run the user's code.
+    fn wake_and_report(&self) {
         let el = self.el();
         if !self.is_empty() {
             self.list();
         } else if let Some((_, timer)) = self.draining.take() {
             el.cancel_timer(timer);
         }
-        if wake_writers {
-            self.writers.wake_all();
+        if !self.is_full() && !self.room_waiters.is_empty() {
+            // The send that is woken may never be polled. Then the next flush wakes another.
+            self.list();
+            el.outbox().request_flush();
+            self.room_waiters.wake_first();
         }
-        for (bytes, error) in failures {
+        if self.has_progressed.take() {
+            self.progress_waiters.wake_all();
+        }
+        for (bytes, error) in self.failures.take() {
             el.report_unsent(bytes, error);
         }
     }
 
     /// Goes on without its socket, for at most the drain timeout.
     pub(super) fn finish(self: Rc<Self>) {
-        if self.el().is_inherited() {
-            // A forked child must not send what its parent queued.
+        let el = self.el();
+        if el.is_inherited() {
             return;
         }
-        let me = self.me.clone();
-        let timer =
-            self.el().add_socket_timer(self.el().config().limits.drain_timeout, move |_| {
+        if !self.is_empty() {
+            let me = self.me.clone();
+            let timer = el.add_socket_timer(el.config().limits.drain_timeout, move |_| {
                 let message = "a dropped socket's datagrams were not sent within the drain timeout";
                 me.upgrade()?.give_up(io::Error::new(ErrorKind::TimedOut, message));
                 None
             });
-        self.draining.set(Some((Rc::clone(&self), timer)));
+            self.draining.set(Some((Rc::clone(&self), timer)));
+        }
         self.send();
     }
 
     fn give_up(&self, error: io::Error) {
         self.registration.remove();
-        let batch = self.batch.replace(Batch::new(self.el().outbox().datagram_tally()));
-        let failure = (!batch.is_empty()).then(|| (batch.bytes(), error));
-        drop(batch);
-        self.after_change(true, Vec::from_iter(failure));
+        if !self.is_empty() {
+            let bytes = self.batch.borrow_mut().discard();
+            self.failures.borrow_mut().push((bytes, error));
+            self.has_progressed.set(true);
+        }
+        self.room_waiters.wake_all();
+        self.wake_and_report();
     }
 }
 
@@ -147,19 +201,27 @@ impl Source for Sender {
         &self.registration
     }
 
-    fn dispatch(self: Rc<Self>, _: Events) {
-        self.send();
+    fn dispatch(self: Rc<Self>, events: Events) {
+        let result = self.transmit();
+        if result.is_err() && !self.has_progressed.get() {
+            self.registration.note_false_report(Events::WRITE, FalseReport::of(events));
+        }
+        self.wait_for_kernel(&result);
+        self.wake_and_report();
     }
 
     fn flush(&self, committed: bool) {
+        let outbox = self.el().outbox();
         self.is_listed.set(false);
-        if self.batch.borrow_mut().held().commit(self.el().outbox().last_commit()) > 0 && committed
-        {
-            self.el().outbox().request_flush();
+        let still_held = self.batch.borrow_mut().held.commit(outbox.last_commit());
+        if still_held > 0 && committed {
+            // A hook queued these after its round had begun. The next round releases them.
+            outbox.request_flush();
         }
         self.send();
     }
 
+    /// A sender has no callbacks to drop, and goes on sending while the loop shuts down.
     fn detach(&self) {}
 
     fn abort(&self) {

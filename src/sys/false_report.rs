@@ -1,0 +1,24 @@
+//! Asks the kernel why a descriptor is reported as ready while its calls would block.
+
+use std::os::fd::{BorrowedFd, RawFd};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::{ioctl_fionread, retry_on_intr};
+
+use super::Events;
+
+/// Whether `fd` has an error to tell, such as an entry in its error queue, and is not
+/// otherwise ready for `interest`.
+pub(crate) fn has_only_error(fd: RawFd, interest: Events) -> bool {
+    let flags = if interest == Events::READ { PollFlags::IN } else { PollFlags::OUT };
+    // SAFETY: the number is that of a registered descriptor, and `poll` changes nothing.
+    let mut fds = [PollFd::from_borrowed_fd(unsafe { BorrowedFd::borrow_raw(fd) }, flags)];
+    let polled = retry_on_intr(|| poll(&mut fds, Some(&Timespec::default())));
+    polled.is_ok() && fds[0].revents() == PollFlags::ERR
+}
+
+/// How much input waits, or zero if the descriptor does not tell.
+pub(crate) fn unread_bytes(fd: RawFd) -> usize {
+    // SAFETY: the number is that of a registered descriptor, and FIONREAD changes nothing.
+    ioctl_fionread(unsafe { BorrowedFd::borrow_raw(fd) }).unwrap_or(0) as usize
+}
