@@ -179,7 +179,10 @@ impl Child {
     ///
     /// The first poll sends the signal. Dropping the future does not lose the status.
     pub async fn kill(&mut self) -> io::Result<()> {
-        self.start_kill()?;
+        if let Err(error) = self.start_kill() {
+            self.owner.exit.spend_budget().await;
+            return Err(error);
+        }
         self.wait().await.map(drop)
     }
 }

@@ -4,6 +4,7 @@
 //! gone. Until then an ended child stays a zombie, so the id that its owner read stays its own.
 
 use std::cell::{Cell, RefCell};
+use std::future::poll_fn;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::process::{self, ExitStatus};
@@ -122,6 +123,11 @@ impl Exit {
             self.waker.set(result.is_none().then(|| cx.waker().clone()));
             result.map_or(Poll::Pending, Poll::Ready)
         })
+    }
+
+    /// Call this after a failure that had nothing to wait for, so that a task which retries yields.
+    pub(super) async fn spend_budget(&self) {
+        poll_fn(|cx| self.el.tasks().budgeted(cx, Cost::SystemCall, |_| Poll::Ready(()))).await;
     }
 
     #[track_caller]

@@ -9,16 +9,47 @@ use std::task::{Context, Poll};
 use futures_io::{AsyncRead, AsyncWrite};
 
 use crate::io::Async;
-use crate::sys::child::pipe::without_sigpipe;
+use crate::sys::sigpipe;
 
 /// Writes to a child's standard input. Writes go straight to the pipe, and are cancel safe.
 ///
 /// Drop it to end the child's input: `close` only flushes. Once the child has closed its end,
 /// a write fails with [`BrokenPipe`](io::ErrorKind::BrokenPipe), and raises no SIGPIPE.
+///
+/// ```
+/// use aeloop::process::Command;
+/// use futures::AsyncWriteExt;
+/// use std::process::Stdio;
+///
+/// let output = aeloop::run(async {
+///     let mut child = Command::new("cat").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+///     let mut input = child.stdin.take().unwrap();
+///     input.write_all(b"hello").await?;
+///     drop(input);
+///     child.wait_with_output().await
+/// })?;
+/// assert_eq!(output.stdout, b"hello");
+/// # std::io::Result::Ok(())
+/// ```
 #[derive(Debug)]
-pub struct ChildStdin(Async<Quiet>);
+pub struct ChildStdin(Async<NoSigpipe>);
 
 /// Reads a child's standard output. Reads are cancel safe.
+///
+/// Convert it to [`Stdio`] to make a pipeline:
+///
+/// ```
+/// use aeloop::process::Command;
+/// use std::process::Stdio;
+///
+/// let output = aeloop::run(async {
+///     let mut echo = Command::new("echo").arg("hello").stdout(Stdio::piped()).spawn()?;
+///     let pipe = Stdio::try_from(echo.stdout.take().unwrap())?;
+///     Command::new("tr").args(["a-z", "A-Z"]).stdin(pipe).output().await
+/// })?;
+/// assert_eq!(output.stdout, b"HELLO\n");
+/// # std::io::Result::Ok(())
+/// ```
 #[derive(Debug)]
 pub struct ChildStdout(Async<process::ChildStdout>);
 
@@ -28,33 +59,34 @@ pub struct ChildStderr(Async<process::ChildStderr>);
 
 /// A pipe whose writes raise no SIGPIPE.
 #[derive(Debug)]
-struct Quiet(OwnedFd);
+struct NoSigpipe(OwnedFd);
 
-impl From<process::ChildStdin> for Quiet {
+impl From<process::ChildStdin> for NoSigpipe {
     fn from(pipe: process::ChildStdin) -> Self {
         Self(pipe.into())
     }
 }
 
-impl From<Quiet> for OwnedFd {
-    fn from(pipe: Quiet) -> Self {
+impl From<NoSigpipe> for OwnedFd {
+    fn from(pipe: NoSigpipe) -> Self {
         pipe.0
     }
 }
 
-impl AsFd for Quiet {
+impl AsFd for NoSigpipe {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }
 }
 
-impl io::Write for Quiet {
+impl io::Write for NoSigpipe {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.write_vectored(&[IoSlice::new(bytes)])
     }
 
     fn write_vectored(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
-        without_sigpipe(self.as_fd(), || Ok(rustix::io::writev(&self.0, slices)?))
+        let length = slices.iter().map(|slice| slice.len()).fold(0, usize::saturating_add);
+        Ok(sigpipe::suppress(self.as_fd(), length, || rustix::io::writev(&self.0, slices))?)
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -150,8 +182,9 @@ impl AsyncWrite for ChildStdin {
         Pin::new(&mut self.0).poll_write_vectored(cx, bufs)
     }
 
-    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(Ok(()))
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        // There is nothing to flush, so this cannot fail. The call only spends the task's budget.
+        Pin::new(&mut self.0).poll_flush(cx).map(|_| Ok(()))
     }
 
     fn poll_close(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {

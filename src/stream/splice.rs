@@ -10,27 +10,34 @@ use std::time::Duration;
 
 use rustix::io::Errno;
 
+use super::output::Sent;
 use super::{Conn, Fault};
-use crate::sys::socket::splice::Pipe;
+use crate::sys::socket::splice::{Pipe, Refused};
 use crate::time::{self, Sleep};
 
-/// It also bounds what a stalled receiver leaves in its buffer.
+/// The size of the pipe. It also bounds what one splice leaves in a stalled receiver's buffer.
 const PIPE_BYTES: usize = 128 << 10;
-/// Below this, two copies cost less than a pipe's system calls.
+/// Below this size, two copies cost less than a pipe's system calls.
 const SMALLEST_SPLICE: usize = 16 << 10;
-/// A transfer that goes on takes the pipe again, and an idle one has let go of it.
+/// How long a transfer holds the pipe. A busy one then takes it again, so only idle ones let go.
 const HOLD_TIME: Duration = Duration::from_millis(5);
 
-/// The pipe is empty between calls, so that one serves a whole loop, and nothing is lost with it.
+/// The loop's one pipe, which closes when no transfer holds it. It is empty between calls, so
+/// all transfers can use it, and closing it loses nothing.
 pub(super) type SharedPipe = RefCell<Weak<Pipe>>;
 
-/// One direction's hold on the loop's pipe.
+/// Splices for one direction of a relay.
 #[derive(Default)]
-pub(crate) struct Splicer(Option<(Rc<Pipe>, Sleep)>);
+pub(crate) struct Splicer {
+    /// The loop's pipe, and the timer that ends this hold on it.
+    held: Option<(Rc<Pipe>, Sleep)>,
+    /// The system has refused a splice, so the rest of the transfer is copied.
+    is_refused: bool,
+}
 
 impl Splicer {
-    /// Moves input on, and returns how much. `None` means that a copy has to do it. `last` is
-    /// how much the previous call moved.
+    /// Moves input from `from` to `to`, and returns how much. `None` means that the caller must
+    /// copy instead. `last` is how much the previous step moved, which predicts this one.
     pub(crate) fn splice(
         &mut self,
         from: &Conn,
@@ -39,31 +46,55 @@ impl Splicer {
     ) -> Option<io::Result<usize>> {
         let room = PIPE_BYTES.min(to.allowance()).min(to.limits().hard);
         let is_direct = from.unconsumed() == 0 && to.buffered() == 0 && !to.has_barrier();
-        if !is_direct
+        if self.is_refused
+            || !is_direct
             || !to.state().is_writable()
             || last.min(room) < SMALLEST_SPLICE
             || !from.can_read_now()
         {
             return None;
         }
-        if self.0.is_none() {
-            let mut shared = from.spares().pipe.borrow_mut();
-            let pipe = shared.upgrade().or_else(|| Pipe::new(PIPE_BYTES).map(Rc::new))?;
-            *shared = Rc::downgrade(&pipe);
-            self.0 = Some((pipe, time::sleep_on(from.el().clone(), HOLD_TIME)));
-        }
-        let (pipe, _) = self.0.as_ref()?;
-        // At TCP's urgent mark a splice finds nothing, so only a read can tell of the end.
-        let filled = pipe.fill(from.socket.as_fd(), room);
-        if matches!(filled, Ok(0) | Err(Errno::AGAIN | Errno::INVAL)) {
-            return None;
-        }
-        Some(from.receive(room, || filled).map(|length| to.empty_pipe(pipe, length.unwrap_or(0))))
+        let pipe = self.hold_pipe(from)?;
+        let filled = match pipe.fill(from.socket.as_fd(), room) {
+            // A splice also finds nothing at TCP's urgent mark, so leave it to a read to tell
+            // whether the input has ended.
+            Ok(Ok(0) | Err(Errno::AGAIN)) => return None,
+            Ok(filled) => filled,
+            Err(Refused) => {
+                self.is_refused = true;
+                return None;
+            }
+        };
+        let length = match from.receive(room, || filled) {
+            Ok(length) => length.unwrap_or(0),
+            Err(error) => return Some(Err(error)),
+        };
+        let sent = pipe.send(to.socket.as_fd(), length);
+        self.is_refused = sent.is_err();
+        to.finish_splice(&pipe, length, sent.ok());
+        Some(Ok(length))
     }
 
-    /// Call this before each wait, so that the hold ends on time.
+    /// Returns the loop's pipe, or `None` if there is no descriptor to make it with.
+    fn hold_pipe(&mut self, conn: &Conn) -> Option<Rc<Pipe>> {
+        if let Some((pipe, _)) = &self.held {
+            return Some(Rc::clone(pipe));
+        }
+        let mut loops_pipe = conn.spares().pipe.borrow_mut();
+        let pipe = loops_pipe.upgrade().or_else(|| Pipe::new(PIPE_BYTES).map(Rc::new))?;
+        *loops_pipe = Rc::downgrade(&pipe);
+        self.held = Some((Rc::clone(&pipe), time::sleep_on(conn.el().clone(), HOLD_TIME)));
+        Some(pipe)
+    }
+
+    /// Lets go of the pipe once the hold time is up. Call this before each wait, so that the
+    /// timer wakes the task.
     pub(crate) fn poll_release(&mut self, cx: &mut Context<'_>, conn: &Conn) {
-        self.0.take_if(|(_, hold)| conn.el().is_closed() || Pin::new(hold).poll(cx).is_ready());
+        if let Some((_, timer)) = &mut self.held
+            && (conn.el().is_closed() || Pin::new(timer).poll(cx).is_ready())
+        {
+            self.held = None;
+        }
     }
 }
 
@@ -74,15 +105,20 @@ impl Conn {
             && !(input.is_in_use() || state.is_closing() || state.has_stopped())
     }
 
-    /// Sends the pipe's `length` bytes, and buffers what the kernel leaves. A failure is
-    /// recorded as the fault.
-    fn empty_pipe(&self, pipe: &Pipe, length: usize) -> usize {
+    /// Records the `result` of sending the pipe's `length` bytes, which is `None` if the call was
+    /// refused. What is left in the pipe goes to the output buffer, and an error fails the
+    /// connection.
+    fn finish_splice(&self, pipe: &Pipe, length: usize, result: Option<Result<usize, Errno>>) {
         self.output.note_written();
         self.el().outbox().count_write();
-        let result = self.note_sent(pipe.send(self.socket.as_fd(), length), length);
+        let result = match result {
+            Some(result) => self.note_sent(result, length),
+            None => Ok(Sent::default()),
+        };
         let sent = result.unwrap_or_default();
         if let left @ 1.. = length - sent.bytes {
-            // Before making room, whose report may nest a turn that uses the pipe.
+            // Empty the pipe first: making room can report a loss, and the report's handler can
+            // run a nested turn that uses the pipe.
             let rest = Box::new(pipe.take(left));
             self.make_room(left);
             match self.check_writable() {
@@ -93,6 +129,5 @@ impl Conn {
         if let Err(errno) = result {
             self.fail(Fault::Os(errno));
         }
-        length
     }
 }

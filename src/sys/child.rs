@@ -2,7 +2,6 @@
 
 mod orphans;
 mod pidfd;
-pub(crate) mod pipe;
 
 use std::cell::RefCell;
 use std::ffi::c_int;

@@ -25,6 +25,8 @@ mod fork;
 mod poller;
 #[cfg(feature = "signal")]
 pub(crate) mod signal;
+#[cfg(any(target_os = "linux", feature = "process"))]
+pub(crate) mod sigpipe;
 pub(crate) mod socket;
 mod token;
 

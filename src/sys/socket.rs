@@ -1,4 +1,4 @@
-//! Calls on non-blocking stream sockets. None of them raises SIGPIPE.
+//! Calls on non-blocking stream sockets. None of them raises SIGPIPE or fails with `EINTR`.
 
 #[cfg(target_os = "linux")]
 pub(crate) mod splice;
@@ -7,7 +7,7 @@ use std::io::{self, IoSlice};
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::time::Duration;
 
-use rustix::io::Errno;
+use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{self, RecvFlags};
 use socket2::SockRef;
 
@@ -24,7 +24,7 @@ const BEFORE_FIN: i32 = libc::MSG_MORE;
 const BEFORE_FIN: i32 = 0;
 
 pub(crate) fn prepare(socket: BorrowedFd<'_>) -> io::Result<()> {
-    // This fails once the peer has gone, and then a send fails before it can raise anything.
+    // This fails once the peer has gone. A send then fails too, without raising SIGPIPE.
     #[cfg(target_os = "macos")]
     let _ = net::sockopt::set_socket_nosigpipe(socket, true);
     super::fd::set_nonblocking(socket)
@@ -38,27 +38,29 @@ pub(crate) fn send(
 ) -> Result<usize, Errno> {
     let (socket, flags) =
         (SockRef::from(&socket), SEND_FLAGS | (BEFORE_FIN * i32::from(precedes_fin)));
-    let result = match slices {
-        [bytes] => socket.send_with_flags(bytes, flags),
-        _ => socket.send_vectored_with_flags(slices, flags),
-    };
-    result.map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO))
+    retry_on_intr(|| {
+        let result = match slices {
+            [bytes] => socket.send_with_flags(bytes, flags),
+            _ => socket.send_vectored_with_flags(slices, flags),
+        };
+        result.map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO))
+    })
 }
 
 #[inline]
 pub(crate) fn recv(socket: BorrowedFd<'_>, buffer: &mut [u8]) -> Result<usize, Errno> {
-    Ok(net::recv(socket, buffer, RecvFlags::empty())?.0)
+    Ok(retry_on_intr(|| net::recv(socket, &mut *buffer, RecvFlags::empty()))?.0)
 }
 
 pub(crate) fn peek(socket: BorrowedFd<'_>, buffer: &mut [u8]) -> Result<usize, Errno> {
-    Ok(net::recv(socket, buffer, RecvFlags::PEEK)?.0)
+    Ok(retry_on_intr(|| net::recv(socket, &mut *buffer, RecvFlags::PEEK))?.0)
 }
 
-/// Which of `flags` hold now, besides an error or a hang-up.
+/// Returns those of `flags` that hold now, and `HUP` after a hang-up. `ERR` is left out.
 #[cfg(target_os = "linux")]
 fn poll_now(socket: BorrowedFd<'_>, flags: rustix::event::PollFlags) -> rustix::event::PollFlags {
     let mut fds = [rustix::event::PollFd::new(&socket, flags)];
-    let _ = rustix::event::poll(&mut fds, Some(&Default::default()));
+    let _ = retry_on_intr(|| rustix::event::poll(&mut fds, Some(&Default::default())));
     fds[0].revents() - rustix::event::PollFlags::ERR
 }
 
@@ -70,7 +72,8 @@ pub(crate) fn is_peer_closed(socket: BorrowedFd<'_>) -> bool {
     return !matches!(peek(socket, &mut [0]), Ok(1..) | Err(Errno::AGAIN));
 }
 
-/// What a report of an error or a hang-up really was. Only Linux has error queues.
+/// Returns the events behind a report of an error or a hang-up. Linux makes the same report for
+/// a healthy socket that has an entry in its error queue.
 pub(crate) fn confirm_hang_up(_socket: BorrowedFd<'_>) -> Events {
     #[cfg(target_os = "linux")]
     match poll_now(_socket, rustix::event::PollFlags::RDHUP) {
@@ -84,11 +87,12 @@ pub(crate) fn confirm_hang_up(_socket: BorrowedFd<'_>) -> Events {
 /// Whether the kernel holds TCP output that the peer has not acknowledged, and may yet.
 pub(crate) fn is_delivering(socket: BorrowedFd<'_>, has_sent_fin: bool) -> bool {
     let fin = libc::c_int::from(has_sent_fin && cfg!(target_os = "linux"));
-    // After a reset the count stays as it was, but there is no peer.
+    // A reset does not clear the count, so check that the socket is still connected.
     unacknowledged(socket) > fin && net::getpeername(socket).is_ok()
 }
 
-/// Zero where the system cannot tell. Linux counts the FIN as a byte.
+/// Returns how much output the peer has not acknowledged, or zero where the system cannot tell.
+/// Linux counts the FIN as a byte.
 fn unacknowledged(socket: BorrowedFd<'_>) -> libc::c_int {
     let (_fd, mut _bytes) = (socket.as_raw_fd(), 0);
     #[cfg(target_os = "linux")]
@@ -109,15 +113,18 @@ fn unacknowledged(socket: BorrowedFd<'_>) -> libc::c_int {
     _bytes
 }
 
-/// Makes a TCP connection end in a reset: when its descriptor closes, or on Linux `now` if asked.
+/// Makes a TCP connection end in a reset when its descriptor closes. With `now`, Linux sends the
+/// reset at once.
 pub(crate) fn reset(socket: BorrowedFd<'_>, _now: bool) {
     // Each call fails only if the peer has ended the connection already.
     let _ = net::sockopt::set_socket_linger(socket, Some(Duration::ZERO));
     #[cfg(target_os = "linux")]
-    let _ = _now.then(|| net::connect_unspec(socket));
+    if _now {
+        let _ = net::connect_unspec(socket);
+    }
 }
 
-/// With `SO_LINGER` set to some time, `close` waits that long even on a non-blocking socket.
+/// Clears a non-zero `SO_LINGER`, with which `close` would wait even on a non-blocking socket.
 pub(crate) fn never_block_on_close(socket: BorrowedFd<'_>) {
     if matches!(net::sockopt::socket_linger(socket), Ok(Some(time)) if !time.is_zero()) {
         let _ = net::sockopt::set_socket_linger(socket, None);

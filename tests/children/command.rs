@@ -7,8 +7,8 @@ use aeloop::process::Command;
 use futures::future::join;
 use futures::{AsyncReadExt, AsyncWriteExt};
 
-use crate::common::{MIB, pattern};
-use crate::support::{await_zombie, each_way, has_children, pid, set_disposition, sh};
+use crate::common::{MIB, pattern, refuse};
+use crate::support::{await_zombie, each_way, has_children, held_child, pid, set_disposition, sh};
 
 #[test]
 fn the_settings_reach_the_child() {
@@ -104,6 +104,70 @@ fn writing_to_a_dead_child_is_an_error_even_with_sigpipe_at_its_default() {
         }
         let status = std::fs::read_to_string("/proc/thread-self/status").unwrap();
         assert!(status.contains("SigBlk:\t0000000000000000"), "{status}");
+    });
+}
+
+fn is_sigpipe_pending() -> bool {
+    // SAFETY: all zeros is a valid set, which the calls only fill and read.
+    unsafe {
+        let mut pending = std::mem::zeroed();
+        assert_eq!(libc::sigpending(&mut pending), 0);
+        libc::sigismember(&pending, libc::SIGPIPE) == 1
+    }
+}
+
+#[test]
+fn on_a_thread_that_blocks_sigpipe_a_failed_write_neither_adds_one_nor_takes_one() {
+    each_way(|el| {
+        let mut child = sh("exit").stdin(Stdio::piped()).spawn().unwrap();
+        await_zombie(pid(&child));
+        let mut input = child.stdin.take().unwrap();
+        // SAFETY: all zeros is an empty set, and only this thread's mask changes.
+        unsafe {
+            let mut set = std::mem::zeroed();
+            libc::sigaddset(&mut set, libc::SIGPIPE);
+            libc::pthread_sigmask(libc::SIG_BLOCK, &set, std::ptr::null_mut());
+        }
+        assert_eq!(el.block_on(input.write(b"x")).unwrap_err().kind(), ErrorKind::BrokenPipe);
+        assert!(!is_sigpipe_pending());
+
+        // SAFETY: the signal is blocked, so it only becomes pending.
+        unsafe { libc::raise(libc::SIGPIPE) };
+        assert_eq!(el.block_on(input.write(b"x")).unwrap_err().kind(), ErrorKind::BrokenPipe);
+        assert!(is_sigpipe_pending());
+    });
+}
+
+#[test]
+fn a_task_that_loops_on_a_call_which_never_waits_yields() {
+    async fn assert_yields(what: &str, mut call: impl AsyncFnMut()) {
+        let el = aeloop::Handle::current();
+        let before = el.stats().turns;
+        for _ in 0..300 {
+            call().await;
+        }
+        assert!(el.stats().turns > before, "{what} never yields");
+    }
+
+    each_way(|el| {
+        let mut child = sh("exit").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        await_zombie(pid(&child));
+        let (mut input, mut output) = (child.stdin.take().unwrap(), child.stdout.take().unwrap());
+        el.block_on(async {
+            assert_yields("flush", async || input.flush().await.unwrap()).await;
+            assert_yields("close", async || input.close().await.unwrap()).await;
+            assert_yields("write", async || _ = input.write(b"x").await.unwrap_err()).await;
+            assert_yields("read", async || _ = output.read(&mut [0]).await.unwrap()).await;
+            assert_yields("wait", async || _ = child.wait().await.unwrap()).await;
+            assert_yields("kill", async || child.kill().await.unwrap()).await;
+        });
+
+        let (mut child, _input, _) = held_child();
+        if refuse(libc::SYS_kill, libc::EPERM) && refuse(libc::SYS_pidfd_send_signal, libc::EPERM) {
+            el.block_on(assert_yields("a refused kill", async || {
+                child.kill().await.unwrap_err();
+            }));
+        }
     });
 }
 

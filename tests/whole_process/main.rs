@@ -7,6 +7,8 @@ mod common;
 
 mod descriptors;
 mod fork;
+#[cfg(target_os = "linux")]
+mod interrupts;
 #[cfg(feature = "signal")]
 mod signals;
 mod sigpipe;

@@ -1,58 +1,73 @@
 //! Moving bytes between sockets through a pipe, so that they stay in the kernel. Linux only.
 
-use std::mem;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::buffer::spare_capacity;
-use rustix::io::Errno;
+use rustix::io::{Errno, retry_on_intr};
 use rustix::pipe::{self, PipeFlags, SpliceFlags};
+
+use crate::sys::sigpipe;
 
 pub(crate) struct Pipe {
     reader: OwnedFd,
     writer: OwnedFd,
 }
 
+/// The system would not splice. Nothing has moved, and the socket is as it was.
+pub(crate) struct Refused;
+
+/// The inner result is that of a read or a write on the socket.
+type Spliced = Result<Result<usize, Errno>, Refused>;
+
 impl Pipe {
     pub(crate) fn new(size: usize) -> Option<Self> {
         let (reader, writer) = pipe::pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK).ok()?;
-        // Past the user's quota it stays as it is, and takes less at a time.
+        // This fails past the user's quota. The pipe then keeps its size, and takes less at a time.
         let _ = pipe::fcntl_setpipe_size(&writer, size);
         Some(Self { reader, writer })
     }
 
-    pub(crate) fn fill(&self, socket: BorrowedFd<'_>, length: usize) -> Result<usize, Errno> {
-        pipe::splice(socket, None, &self.writer, None, length, SpliceFlags::NONBLOCK)
+    /// Moves up to `length` bytes from `socket` into the pipe.
+    pub(crate) fn fill(&self, socket: BorrowedFd<'_>, length: usize) -> Spliced {
+        let writer = self.writer.as_fd();
+        check_refusal(splice(socket, writer, length), socket, writer)
     }
 
-    /// Reads all that it holds, which is `length`.
+    /// Moves up to `length` bytes from the pipe to `socket`.
+    pub(crate) fn send(&self, socket: BorrowedFd<'_>, length: usize) -> Spliced {
+        let reader = self.reader.as_fd();
+        let result = sigpipe::suppress(socket, length, || splice(reader, socket, length));
+        check_refusal(result, reader, socket)
+    }
+
+    /// Reads all that the pipe holds, which must be `length` bytes.
     pub(crate) fn take(&self, length: usize) -> Vec<u8> {
         let mut bytes = Vec::with_capacity(length);
-        let read = rustix::io::read(&self.reader, spare_capacity(&mut bytes));
+        let read = retry_on_intr(|| rustix::io::read(&self.reader, spare_capacity(&mut bytes)));
         assert_eq!(read, Ok(length), "a pipe gives back what it took");
         bytes
     }
+}
 
-    /// `splice` has no flag against SIGPIPE, so the signal is blocked, and taken back.
-    pub(crate) fn send(&self, socket: BorrowedFd<'_>, length: usize) -> Result<usize, Errno> {
-        // SAFETY: all zeros is a valid set and a valid time, and each pointer is to a local or
-        // is a null that the call allows. Only this thread's mask changes, and is put back.
-        unsafe {
-            let [mut ours, mut old, mut pending] = [mem::zeroed::<libc::sigset_t>(); 3];
-            libc::sigaddset(&mut ours, libc::SIGPIPE);
-            libc::pthread_sigmask(libc::SIG_BLOCK, &ours, &mut old);
-            let was_blocked = libc::sigismember(&old, libc::SIGPIPE) == 1;
-            let was_pending = was_blocked
-                && libc::sigpending(&mut pending) == 0
-                && libc::sigismember(&pending, libc::SIGPIPE) == 1;
+/// Linux checks for a signal before it splices from a pipe, even if nothing would block.
+fn splice(from: BorrowedFd<'_>, to: BorrowedFd<'_>, length: usize) -> Result<usize, Errno> {
+    retry_on_intr(|| pipe::splice(from, None, to, None, length, SpliceFlags::NONBLOCK))
+}
 
-            let result =
-                pipe::splice(&self.reader, None, socket, None, length, SpliceFlags::NONBLOCK);
-            // One call may send a part, and then meet the broken connection.
-            if result != Ok(length) && !was_pending {
-                libc::sigtimedwait(&ours, std::ptr::null_mut(), &mem::zeroed());
-            }
-            libc::pthread_sigmask(libc::SIG_SETMASK, &old, std::ptr::null_mut());
-            result
+/// Tells a refusal of the call from an error of the connection, which must not be hidden: the
+/// socket reports it only once.
+fn check_refusal(
+    result: Result<usize, Errno>,
+    from: BorrowedFd<'_>,
+    to: BorrowedFd<'_>,
+) -> Spliced {
+    match result {
+        Ok(_) | Err(Errno::AGAIN) => Ok(result),
+        Err(Errno::INVAL | Errno::NOSYS | Errno::OPNOTSUPP | Errno::PERM | Errno::NOMEM) => {
+            Err(Refused)
         }
+        // A sandbox may choose any error. Only a sandbox fails a splice of no bytes.
+        Err(_) if splice(from, to, 0).is_err() => Err(Refused),
+        Err(_) => Ok(result),
     }
 }

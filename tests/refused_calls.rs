@@ -1,0 +1,65 @@
+//! Where a sandbox or an emulator refuses an optional fast call, the plain one is used, and
+//! nothing is lost. Each test installs a seccomp filter on its own thread.
+
+#![cfg(target_os = "linux")]
+
+#[macro_use]
+mod common;
+
+use std::io::Write;
+use std::net::Shutdown;
+use std::thread;
+
+use aeloop::net::copy_bidirectional;
+
+use common::*;
+
+#[test]
+fn a_copy_goes_on_without_splice() {
+    for errno in [libc::EPERM, libc::ENOSYS, libc::EINVAL, libc::EACCES] {
+        each_builder(move |builder| {
+            let (el, losses) = with_losses(builder);
+            let ((mut near, mut client), (mut far, server)) = (tcp_stream(), tcp_stream());
+            if !refuse(libc::SYS_splice, errno) {
+                return;
+            }
+            server.shutdown(Shutdown::Write).unwrap();
+            let passed = read_in_background(server);
+            thread::spawn(move || client.write_all(&pattern(MIB)));
+            let counts = el.block_on(copy_bidirectional(&mut near, &mut far)).unwrap();
+            assert_eq!((counts, losses.len()), ((MIB as u64, 0), 0));
+            assert!(passed.join().unwrap() == pattern(MIB));
+        });
+    }
+}
+
+/// The filter refuses only splices into `far`, so the bytes are in the pipe by then.
+#[test]
+#[cfg(target_endian = "little")]
+fn a_copy_goes_on_where_only_the_splice_out_of_the_pipe_is_refused() {
+    use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_W};
+    use std::os::fd::AsRawFd;
+    const THIRD_ARGUMENT: u32 = std::mem::offset_of!(libc::seccomp_data, args) as u32 + 2 * 8;
+
+    each_builder(|builder| {
+        let (el, losses) = with_losses(builder);
+        let ((mut near, mut client), (mut far, server)) = (tcp_stream(), tcp_stream());
+        let is_refused = install_filter(&mut [
+            filter_step(BPF_LD | BPF_W | BPF_ABS, 0, 0),
+            filter_step(BPF_JMP | BPF_JEQ, libc::SYS_splice as u32, 3),
+            filter_step(BPF_LD | BPF_W | BPF_ABS, THIRD_ARGUMENT, 0),
+            filter_step(BPF_JMP | BPF_JEQ, far.as_raw_fd() as u32, 1),
+            filter_step(BPF_RET, libc::SECCOMP_RET_ERRNO | libc::EACCES as u32, 0),
+            filter_step(BPF_RET, libc::SECCOMP_RET_ALLOW, 0),
+        ]);
+        if !is_refused {
+            return;
+        }
+        server.shutdown(Shutdown::Write).unwrap();
+        let passed = read_in_background(server);
+        thread::spawn(move || client.write_all(&pattern(MIB)));
+        let counts = el.block_on(copy_bidirectional(&mut near, &mut far)).unwrap();
+        assert_eq!((counts, losses.len()), ((MIB as u64, 0), 0));
+        assert!(passed.join().unwrap() == pattern(MIB));
+    });
+}
