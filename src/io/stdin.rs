@@ -1,24 +1,27 @@
-//! Standard input, whose blocking mode is shared with the shell and so is not ours to change.
+//! Standard input. Its blocking mode is also the shell's, so nothing here changes that mode.
 
 use std::ffi::CString;
 use std::fmt;
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use futures_io::AsyncRead;
 use rustix::fs::{self, FileType, Mode, OFlags};
-use rustix::io::Errno;
+use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{self, RecvFlags};
 
 use super::readiness::{Direction, Readiness, Waiter};
 use crate::event_loop::{Cost, Handle};
 use crate::sys::{self, Events};
+use crate::time::{Sleep, sleep_on};
 
 /// Bounds the time that one read of a file takes.
 const LONGEST_READ: usize = 64 << 10;
+/// How often a waiting read tries again, where the poller would not wake it.
+const RETRY_INTERVAL: Duration = Duration::from_millis(20);
 
 /// Returns a reader of this process's standard input. See [`Stdin`].
 ///
@@ -34,7 +37,7 @@ const LONGEST_READ: usize = 64 << 10;
 /// ```
 #[must_use]
 pub fn stdin() -> Stdin {
-    Stdin { waiting: None, input: None }
+    Stdin { reader: None }
 }
 
 /// Reads standard input, be it a terminal, a pipe, a socket, a file or `/dev/null`.
@@ -47,6 +50,12 @@ pub fn stdin() -> Stdin {
 /// it goes on waiting there. The exception is a terminal or pipe that cannot be opened a second
 /// time (another user's, or a pipe outside Linux): losing that race blocks until more comes.
 ///
+/// The first read duplicates descriptor 0. If that descriptor is replaced afterwards, this goes on
+/// reading the old file: call [`stdin`] again for the new one.
+///
+/// macOS has no event for `/dev/tty`, or for the end of a named pipe. A read that waits for
+/// either tries again every 20 ms, on a timer of the loop.
+///
 /// # Panics
 ///
 /// The first read panics if there is no [current](Handle::current) loop.
@@ -55,9 +64,8 @@ pub fn stdin() -> Stdin {
 ///
 /// Input is taken only by the poll that returns it, so dropping a read, or this, loses none.
 pub struct Stdin {
-    /// Set once a read has had to wait, which no file makes it do. Dropped before `input`.
-    waiting: Option<(Waiter, Readiness)>,
-    input: Option<(Input, Handle)>,
+    /// Made by the first read.
+    reader: Option<Reader>,
 }
 
 impl AsyncRead for Stdin {
@@ -66,51 +74,125 @@ impl AsyncRead for Stdin {
         cx: &mut Context<'_>,
         buf: &mut [u8],
     ) -> Poll<io::Result<usize>> {
-        let this = self.get_mut();
-        let (input, el) = match &mut this.input {
-            Some(open) => open,
-            unopened => unopened.insert((Input::open()?, Handle::current())),
+        let reader = match &mut self.get_mut().reader {
+            Some(reader) => reader,
+            unopened => {
+                let el = Handle::current();
+                // Opening spends the budget, so that a task which retries after a failure yields.
+                let open = |_: &mut Context<'_>| Poll::Ready(Input::open(rustix::stdio::stdin()));
+                let input = ready!(el.tasks().budgeted(cx, Cost::SystemCall, open))?;
+                unopened.insert(Reader::new(el, input))
+            }
         };
-        loop {
-            if let Some((waiter, _)) = &mut this.waiting {
-                return waiter.poll_io(cx, || input.read(buf));
-            }
-            match el.tasks().budgeted(cx, Cost::SystemCall, |_| Poll::Ready(input.read(buf))) {
-                Poll::Ready(Err(error)) if error.kind() == ErrorKind::WouldBlock => {
-                    let readiness = Readiness::new(el, input.shared.as_raw_fd())?;
-                    this.waiting = Some((readiness.waiter(Direction::Read), readiness));
-                }
-                result => return result,
-            }
-        }
+        reader.poll_read(cx, buf)
     }
 }
 
+/// Reads an `Input`, and waits on the loop when it has nothing.
+struct Reader {
+    /// Declared before `input`, so that the descriptor leaves the loop before it closes.
+    wakeup: Wakeup,
+    retry: Option<Sleep>,
+    input: Input,
+    el: Handle,
+}
+
+/// What wakes a read that has to wait.
+enum Wakeup {
+    /// No read has had to wait yet. A file, which the poller would refuse, stays in this state.
+    Undecided,
+    Poller {
+        waiter: Waiter,
+        _readiness: Readiness,
+    },
+    /// The poller has refused the device, as macOS refuses `/dev/tty`.
+    Timer,
+}
+
+impl Reader {
+    fn new(el: Handle, input: Input) -> Self {
+        Self { wakeup: Wakeup::Undecided, retry: None, input, el }
+    }
+
+    fn poll_read(&mut self, cx: &mut Context<'_>, buf: &mut [u8]) -> Poll<io::Result<usize>> {
+        self.retry = None;
+        if let Wakeup::Poller { waiter, .. } = &self.wakeup {
+            let result = waiter.poll_io(cx, || self.input.read(buf));
+            if result.is_pending() && self.input.has_unreported_end {
+                return self.retry_later(cx);
+            }
+            return result;
+        }
+        let read = |_: &mut Context<'_>| Poll::Ready(self.input.read(buf));
+        match ready!(self.el.tasks().budgeted(cx, Cost::SystemCall, read)) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+            result => return Poll::Ready(result),
+        }
+        if let Wakeup::Timer = self.wakeup {
+            return self.retry_later(cx);
+        }
+        self.wakeup = self.register()?;
+        self.poll_read(cx, buf)
+    }
+
+    fn register(&self) -> io::Result<Wakeup> {
+        let readiness = Readiness::new(&self.el, self.input.duplicate.as_raw_fd())?;
+        match readiness.registration().set_interest(Events::READ) {
+            Ok(()) => {
+                let waiter = readiness.waiter(Direction::Read);
+                Ok(Wakeup::Poller { waiter, _readiness: readiness })
+            }
+            Err(error) if Errno::from_io_error(&error) == Some(Errno::INVAL) => Ok(Wakeup::Timer),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn retry_later(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
+        self.el.check_open()?;
+        let retry = self.retry.insert(sleep_on(self.el.clone(), RETRY_INTERVAL));
+        // The first poll of a sleep starts its timer, and is always pending.
+        let _ = Pin::new(retry).poll(cx);
+        Poll::Pending
+    }
+}
+
+/// The file behind standard input.
 struct Input {
-    /// A duplicate, so that several readers can be on one loop.
-    shared: OwnedFd,
+    /// A descriptor of its own, so that several readers can be on one loop.
+    duplicate: OwnedFd,
     /// The same terminal or pipe opened again, with a blocking mode of its own.
     reopened: Option<OwnedFd>,
     is_socket: bool,
+    /// The poller reports this file's input but not its end, as macOS does for a named pipe.
+    has_unreported_end: bool,
 }
 
 impl Input {
-    fn open() -> io::Result<Self> {
-        let shared = rustix::stdio::stdin().try_clone_to_owned()?;
-        let kind = FileType::from_raw_mode(fs::fstat(&shared)?.st_mode);
+    fn open(fd: BorrowedFd<'_>) -> io::Result<Self> {
+        let duplicate = fd.try_clone_to_owned()?;
+        let status = retry_on_intr(|| fs::fstat(&duplicate))?;
+        let kind = FileType::from_raw_mode(status.st_mode);
         let path = match kind {
-            _ if fs::fcntl_getfl(&shared)?.contains(OFlags::WRONLY) => None,
+            _ if fs::fcntl_getfl(&duplicate)?.contains(OFlags::WRONLY) => None,
             FileType::Fifo if cfg!(target_os = "linux") => {
-                CString::new(format!("/proc/thread-self/fd/{}", shared.as_raw_fd())).ok()
+                CString::new(format!("/proc/thread-self/fd/{}", duplicate.as_raw_fd())).ok()
             }
-            // Opening a pseudo-terminal's master would make a new terminal.
-            _ => rustix::termios::ttyname(&shared, [])
+            // A pseudo-terminal's master is not reopened, as that would make a new terminal.
+            _ => rustix::termios::ttyname(&duplicate, [])
                 .ok()
                 .filter(|name| !name.to_bytes().ends_with(b"ptmx")),
         };
         let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-        let reopened = path.and_then(|path| fs::open(path, flags, Mode::empty()).ok());
-        Ok(Self { shared, reopened, is_socket: kind == FileType::Socket })
+        let reopen = |path: CString| retry_on_intr(|| fs::open(&path, flags, Mode::empty())).ok();
+        Ok(Self {
+            duplicate,
+            reopened: path.and_then(reopen),
+            is_socket: kind == FileType::Socket,
+            // On macOS a pipe without a name is on no device.
+            has_unreported_end: cfg!(target_os = "macos")
+                && kind == FileType::Fifo
+                && status.st_dev != 0,
+        })
     }
 
     fn read(&self, buf: &mut [u8]) -> io::Result<usize> {
@@ -118,14 +200,17 @@ impl Input {
         if length == 0 {
             return Ok(0);
         }
-        // Even a read that would not block stops a background job, so always ask first.
-        if sys::fd::wait(self.shared.as_fd(), Events::READ, Duration::ZERO)?.is_empty() {
+        // Any read of a terminal stops a background job, so read only when there is input.
+        if !sys::fd::is_readable(self.duplicate.as_fd())? {
             return Err(ErrorKind::WouldBlock.into());
         }
-        let (fd, buf) = (self.reopened.as_ref().unwrap_or(&self.shared), &mut buf[..length]);
-        let result = rustix::io::retry_on_intr(|| match self.is_socket {
-            true => net::recv(fd, &mut *buf, RecvFlags::DONTWAIT).map(|(length, _)| length),
-            false => rustix::io::read(fd, &mut *buf),
+        let (fd, buf) = (self.reopened.as_ref().unwrap_or(&self.duplicate), &mut buf[..length]);
+        let result = retry_on_intr(|| {
+            if self.is_socket {
+                net::recv(fd, &mut *buf, RecvFlags::DONTWAIT).map(|(length, _)| length)
+            } else {
+                rustix::io::read(fd, &mut *buf)
+            }
         });
         // `nohup` leaves standard input open for writing only. std reads that as empty too.
         if result == Err(Errno::BADF) { Ok(0) } else { Ok(result?) }
@@ -147,5 +232,33 @@ impl AsRawFd for Stdin {
 impl fmt::Debug for Stdin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Stdin").finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::poll_fn;
+
+    use super::*;
+    use crate::EventLoop;
+
+    /// Models macOS's named pipe: the poller watches another pipe, which stays silent.
+    #[test]
+    fn an_end_that_the_poller_does_not_report_is_found_by_the_timer() {
+        let el = EventLoop::builder().manual_clock(true).build().unwrap();
+        let ((pipe, writer), (silent, _open)) = (io::pipe().unwrap(), io::pipe().unwrap());
+        let input = Input { has_unreported_end: true, ..Input::open(pipe.as_fd()).unwrap() };
+        let mut reader = Reader::new(el.handle(), input);
+        let readiness = Readiness::new(&el, silent.as_raw_fd()).unwrap();
+        let waiter = readiness.waiter(Direction::Read);
+        reader.wakeup = Wakeup::Poller { waiter, _readiness: readiness };
+
+        let read = el.spawn(poll_fn(move |cx| reader.poll_read(cx, &mut [0])));
+        el.block_on(crate::time::sleep(10 * RETRY_INTERVAL));
+        assert!(!read.is_finished());
+        drop(writer);
+        el.block_on(crate::time::sleep(2 * RETRY_INTERVAL));
+        assert!(read.is_finished());
+        assert_eq!(el.block_on(read).unwrap().unwrap(), 0);
     }
 }

@@ -7,7 +7,7 @@ use std::{error, fmt};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fs::FileType;
-use rustix::io::Errno;
+use rustix::io::{Errno, retry_on_intr};
 
 use super::Events;
 
@@ -50,7 +50,8 @@ pub(crate) fn check_pollable(fd: RawFd) -> io::Result<()> {
     // SAFETY: the number is not negative. The borrow lasts for calls that change nothing
     // about the descriptor, the first of which rejects a closed one.
     let borrowed = unsafe { BorrowedFd::borrow_raw(fd) };
-    let kind = rustix::fs::fstat(borrowed).map(|status| FileType::from_raw_mode(status.st_mode));
+    let status = retry_on_intr(|| rustix::fs::fstat(borrowed));
+    let kind = status.map(|status| FileType::from_raw_mode(status.st_mode));
     let verdict = match kind {
         Ok(FileType::RegularFile | FileType::Directory | FileType::BlockDevice) => {
             try_file(borrowed)
@@ -93,6 +94,31 @@ pub(crate) fn is_terminal_end(fd: RawFd, error: &io::Error) -> bool {
         && unsafe { BorrowedFd::borrow_raw(fd) }.is_terminal()
 }
 
+/// Whether a read of `fd` would return at once.
+#[cfg(all(feature = "process", not(target_os = "macos")))]
+pub(crate) fn is_readable(fd: BorrowedFd<'_>) -> io::Result<bool> {
+    Ok(!wait(fd, Events::READ, Duration::ZERO)?.is_empty())
+}
+
+#[cfg(all(feature = "process", target_os = "macos"))]
+pub(crate) use is_readable_by_select as is_readable;
+
+/// macOS needs select(2): its poll(2) refuses `/dev/tty`, and misses the end of a named pipe.
+#[cfg(any(all(feature = "process", target_os = "macos"), all(test, target_os = "linux")))]
+pub(crate) fn is_readable_by_select(fd: BorrowedFd<'_>) -> io::Result<bool> {
+    use rustix::event::{FdSetElement, fd_set_insert, fd_set_num_elements, select};
+    use std::os::fd::AsRawFd;
+
+    let bound = fd.as_raw_fd() + 1;
+    let count = retry_on_intr(|| {
+        let mut set = vec![FdSetElement::default(); fd_set_num_elements(1, bound)];
+        fd_set_insert(&mut set, fd.as_raw_fd());
+        // SAFETY: the one descriptor in the set is open.
+        unsafe { select(bound, Some(&mut set), None, None, Some(&Timespec::default())) }
+    })?;
+    Ok(count > 0)
+}
+
 /// Blocks until `fd` is ready for some of `interest`. Empty on timeout.
 pub(crate) fn wait(fd: BorrowedFd<'_>, interest: Events, timeout: Duration) -> io::Result<Events> {
     let mut flags = PollFlags::empty();
@@ -121,5 +147,27 @@ pub(crate) fn wait(fd: BorrowedFd<'_>, interest: Events, timeout: Duration) -> i
         ready.set(Events::READ, reported.contains(PollFlags::IN));
         ready.set(Events::WRITE, reported.contains(PollFlags::OUT));
         return Ok(ready);
+    }
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use std::io::{Read, Write};
+    use std::os::unix::net::UnixStream;
+
+    use super::*;
+
+    #[test]
+    fn select_finds_input_and_its_end() {
+        let (mut reader, mut writer) = UnixStream::pair().unwrap();
+        let is_readable =
+            |reader: &UnixStream| is_readable_by_select(std::os::fd::AsFd::as_fd(reader)).unwrap();
+        assert!(!is_readable(&reader));
+        writer.write_all(b"x").unwrap();
+        assert!(is_readable(&reader));
+        reader.read_exact(&mut [0]).unwrap();
+        assert!(!is_readable(&reader));
+        drop(writer);
+        assert!(is_readable(&reader));
     }
 }

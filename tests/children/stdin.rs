@@ -13,7 +13,7 @@ use futures::AsyncReadExt;
 use futures::future::join;
 use rustix::fs::{MemfdFlags, OFlags, fcntl_getfl, memfd_create};
 
-use crate::common::{MIB, assert_sleeps, each_loop, in_child_process, ms, pattern};
+use crate::common::{MIB, assert_sleeps, each_loop, in_child_process, ms, pattern, refuse};
 use crate::support::count;
 
 fn test(body: fn(EventLoop)) {
@@ -98,6 +98,85 @@ fn of_two_readers_woken_for_one_line_the_loser_waits_again() {
             let second = el.block_on(rest.into_iter().next().unwrap());
             assert_eq!((length.unwrap(), second.unwrap()), (2, 3));
         }
+    });
+}
+
+/// macOS's kqueue refuses `/dev/tty` with `EINVAL`, as epoll is made to here.
+#[test]
+fn a_terminal_that_the_poller_refuses_is_read_all_the_same() {
+    test(|el| {
+        let (input, mut keyboard) = terminal();
+        set_stdin(input);
+        // mio's poll(2) selector has no call to refuse.
+        if cfg!(mio_unsupported_force_poll_poll) || !refuse(libc::SYS_epoll_ctl, libc::EINVAL) {
+            return;
+        }
+        let (mut reader, mut bytes) = (stdin(), [0; 16]);
+        for (typed, expected) in [(&b"one\n"[..], &b"one\n"[..]), (b"\x04", b"")] {
+            let type_later = async {
+                aeloop::time::sleep(ms(50)).await;
+                keyboard.write_all(typed).unwrap();
+            };
+            let length = el.block_on(join(reader.read(&mut bytes), type_later)).0.unwrap();
+            assert_eq!(&bytes[..length], expected);
+        }
+        assert!(el.stats().turns < 100 && is_blocking());
+
+        // A read that was given up does not keep the loop running, or outlive it.
+        assert!(el.block_on(timeout(ms(5), reader.read(&mut bytes))).is_err());
+        el.run().unwrap();
+        drop(el);
+        futures::executor::block_on(reader.read(&mut bytes)).unwrap_err();
+    });
+}
+
+#[test]
+fn a_named_pipe_ends_when_its_last_writer_closes() {
+    test(|el| {
+        let path = std::env::temp_dir().join(format!("aeloop-fifo-{}", std::process::id()));
+        rustix::fs::mkfifoat(rustix::fs::CWD, &path, rustix::fs::Mode::RWXU).unwrap();
+        // Opened for both, it does not wait for the other end.
+        let mut writer = File::options().read(true).write(true).open(&path).unwrap();
+        set_stdin(File::open(&path).unwrap());
+        std::fs::remove_file(path).unwrap();
+        writer.write_all(b"last").unwrap();
+        crate::common::after(&el, ms(10), move |_| drop(writer));
+        assert_eq!(read_all(&el), b"last");
+    });
+}
+
+#[test]
+fn a_reader_keeps_its_file_when_descriptor_0_is_replaced() {
+    test(|el| {
+        let ((old, mut old_writer), (new, mut new_writer)) =
+            (io::pipe().unwrap(), io::pipe().unwrap());
+        old_writer.write_all(b"ab").unwrap();
+        new_writer.write_all(b"c").unwrap();
+        let next_byte = |reader: &mut aeloop::io::Stdin| {
+            let mut byte = [0];
+            el.block_on(reader.read_exact(&mut byte)).unwrap();
+            byte[0]
+        };
+        set_stdin(old);
+        let mut reader = stdin();
+        assert_eq!(next_byte(&mut reader), b'a');
+        set_stdin(new);
+        assert_eq!([next_byte(&mut reader), next_byte(&mut stdin())], *b"bc");
+    });
+}
+
+#[test]
+fn a_task_that_retries_a_read_with_no_descriptor_left_yields() {
+    test(|el| {
+        let limit = crate::support::limit_descriptors(Some(3));
+        let retries = async {
+            for _ in 0..300 {
+                stdin().read(&mut [0]).await.unwrap_err();
+            }
+        };
+        let turns = crate::common::turns_during(&el, || el.block_on(retries));
+        crate::support::limit_descriptors(limit);
+        assert!(turns > 1);
     });
 }
 
