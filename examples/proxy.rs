@@ -12,7 +12,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use aeloop::net::{TcpListener, TcpStream, Writer, copy_bidirectional};
-use aeloop::{EventLoop, time};
+use aeloop::time;
 use futures::{FutureExt, select_biased};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -27,20 +27,24 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         idle.filter(|idle| !idle.is_zero()).ok_or("IDLE_SECONDS must be a positive number")?;
     let upstream = Rc::<str>::from(upstream.as_str());
 
-    let el = EventLoop::new()?;
-    let listener = TcpListener::bind(listen)?;
-    println!("listening on {}", listener.local_addr()?);
-    listener.on_accept(move |el, client, peer| {
-        let upstream = Rc::clone(&upstream);
-        el.spawn(async move {
-            let served = async {
-                let server = time::timeout(idle, TcpStream::connect(&*upstream)).await??;
-                relay(client, server, idle).await
-            };
-            served.await.inspect_err(|error| eprintln!("{peer}: {error}"))
-        });
-    })?;
-    Ok(el.run()?)
+    aeloop::run(async {
+        let listener = TcpListener::bind(listen)?;
+        println!("listening on {}", listener.local_addr()?);
+        loop {
+            let (client, peer) = listener.accept().await?;
+            let upstream = Rc::clone(&upstream);
+            aeloop::spawn(async move {
+                if let Err(error) = serve(client, &upstream, idle).await {
+                    eprintln!("{peer}: {error}");
+                }
+            });
+        }
+    })
+}
+
+async fn serve(client: TcpStream, upstream: &str, idle: Duration) -> io::Result<()> {
+    let server = time::timeout(idle, TcpStream::connect(upstream)).await??;
+    relay(client, server, idle).await
 }
 
 pub async fn relay(client: TcpStream, server: TcpStream, idle: Duration) -> io::Result<()> {
@@ -50,14 +54,15 @@ pub async fn relay(client: TcpStream, server: TcpStream, idle: Duration) -> io::
     let mut traffic = aeloop::spawn(copy(client, server, Rc::clone(&moved)));
     select_biased! {
         result = traffic => return result?,
-        () = silence(&moved, idle).fuse() => writers.iter().for_each(Writer::reset),
+        () = silence(&moved, idle).fuse() => reset_both(&writers),
     }
     // The resets end the copy.
     let _ = traffic.await;
     Err(io::Error::new(ErrorKind::TimedOut, "idle"))
 }
 
-/// As a task of its own, this is polled only when one of the sockets has news.
+/// Copies, and notes the time of each poll in `moved`. As a task of its own, this is polled only
+/// when bytes can move, or while a failed copy delivers what it had passed on.
 async fn copy(
     mut client: TcpStream,
     mut server: TcpStream,
@@ -69,10 +74,21 @@ async fn copy(
         moved.set(time::now());
         copy.as_mut().poll(cx)
     });
-    // A plain close would make a broken transfer look complete.
-    copied.await.map(drop).inspect_err(|_| writers.iter().for_each(Writer::reset))
+    let result = copied.await;
+    if result.is_err() {
+        // A plain close would make a broken transfer look complete. The copy has waited for
+        // what it passed on to arrive, so the reset does not cut that short.
+        reset_both(&writers);
+    }
+    result.map(drop)
 }
 
+fn reset_both([client, server]: &[Writer; 2]) {
+    client.reset();
+    server.reset();
+}
+
+/// Completes once nothing has moved for `idle`.
 async fn silence(moved: &Cell<Instant>, idle: Duration) {
     while let Some(left) =
         idle.checked_sub(time::now() - moved.get()).filter(|left| !left.is_zero())

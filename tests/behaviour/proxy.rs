@@ -89,3 +89,30 @@ fn the_reason_for_a_refused_upload_gets_through() {
         assert_eq!(reason, b"413");
     });
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_slow_client_gets_the_whole_reply_that_came_before_a_reset() {
+    each_loop(|el| {
+        let (relay, mut client, server) = start(LATE);
+        let server = thread::spawn(move || {
+            (&server).write_all(&pattern(MIB)).unwrap();
+            while unacknowledged(&server) > 0 {
+                thread::sleep(ms(1));
+            }
+            reset(server);
+        });
+        let client = thread::spawn(move || {
+            let (mut reply, mut piece) = (Vec::new(), [0; 8 << 10]);
+            while let Ok(length @ 1..) = client.read(&mut piece) {
+                reply.extend_from_slice(&piece[..length]);
+                thread::sleep(ms(1));
+            }
+            reply
+        });
+        el.block_on(relay).unwrap().unwrap_err();
+        server.join().unwrap();
+        let reply = client.join().unwrap();
+        assert!(reply == pattern(MIB), "{} bytes arrived", reply.len());
+    });
+}

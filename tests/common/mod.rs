@@ -272,6 +272,16 @@ pub fn reset(socket: impl AsFd) {
     SockRef::from(&socket).set_linger(Some(Duration::ZERO)).unwrap();
 }
 
+/// How much a TCP socket has sent that its peer has not acknowledged. A FIN counts as a byte.
+#[cfg(target_os = "linux")]
+pub fn unacknowledged(socket: impl AsFd) -> usize {
+    use std::os::fd::AsRawFd;
+    let mut bytes: libc::c_int = 0;
+    // SAFETY: the descriptor is open, and the request writes one `int`.
+    assert_eq!(unsafe { libc::ioctl(socket.as_fd().as_raw_fd(), libc::TIOCOUTQ, &mut bytes) }, 0);
+    bytes as usize
+}
+
 /// Writes until the kernel takes no more.
 pub fn fill(mut socket: impl Write) {
     while socket.write(&[0; 4096]).is_ok() {}

@@ -132,6 +132,26 @@ impl Peer {
         self.received.get() + self.socket.borrow().as_ref().map_or(0, waiting)
     }
 
+    /// How much of what it has sent has reached the other end, at least.
+    #[cfg(target_os = "linux")]
+    pub fn delivered(&self) -> usize {
+        let socket = self.socket.borrow();
+        let socket = socket.as_ref().expect("the peer is open");
+        if socket.local_addr().unwrap().is_unix() {
+            return self.sent.get();
+        }
+        self.sent.get().saturating_sub(crate::common::unacknowledged(socket))
+    }
+
+    /// Sends a delayed acknowledgement now, which would otherwise take 40 ms of real time.
+    pub fn acknowledge(&self) {
+        #[cfg(target_os = "linux")]
+        if let Some(socket) = self.socket.borrow().as_ref() {
+            // A Unix socket refuses the option, and has no need of it.
+            let _ = socket.set_tcp_quickack(true);
+        }
+    }
+
     pub fn finish(&self) {
         if let Some(socket) = self.socket.borrow().as_ref() {
             // This fails only after a reset.
