@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::{error, fmt};
 
 use crate::event_loop::Handle;
-use crate::registry::Mailbox;
+use crate::registry::Inbox;
 
 /// A handle to a loop that any thread may hold. Using it wakes the loop.
 ///
@@ -27,7 +27,7 @@ use crate::registry::Mailbox;
 /// # std::io::Result::Ok(())
 /// ```
 pub struct Remote {
-    inbox: Arc<Mailbox>,
+    inbox: Arc<Inbox>,
 }
 
 /// # Other threads
@@ -40,7 +40,7 @@ impl Handle {
 }
 
 impl Remote {
-    fn new(inbox: &Arc<Mailbox>) -> Self {
+    fn new(inbox: &Arc<Inbox>) -> Self {
         inbox.add_sender();
         Self { inbox: Arc::clone(inbox) }
     }

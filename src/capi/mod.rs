@@ -30,7 +30,7 @@ use timers::TimeEvents;
 use crate::event_loop::foreign::Program;
 use crate::event_loop::{Builder, EventLoop, Flags, Handle, Phase};
 use crate::insight::Work;
-use crate::sys::{Backend, Bell, Events, Poller, Token};
+use crate::sys::{Backend, Events, PollWaker, Poller, Token};
 use crate::tables::clock::{Clock, Nanos};
 
 type HookProc = unsafe extern "C" fn(*mut aeEventLoop);
@@ -170,7 +170,7 @@ pub unsafe fn handle_with(el: *mut aeEventLoop, builder: Builder) -> io::Result<
 impl aeEventLoop {
     /// The result and its `EventLoop` keep each other alive until `close`.
     fn new(setsize: usize) -> io::Result<Arc<Self>> {
-        let (clock, bell) = (Clock::new(false), Bell::default());
+        let (clock, poll_waker) = (Clock::new(false), PollWaker::default());
         let poller = Poller::new(Backend::Native, clock.real)?;
         let ae = Arc::new(Self {
             program_words: Default::default(),
@@ -179,9 +179,9 @@ impl aeEventLoop {
             hooks: Default::default(),
             stop: AtomicBool::new(false),
             dont_wait: AtomicBool::new(false),
-            runner: Runner::new(bell.clone()),
+            runner: Runner::new(poll_waker.clone()),
         });
-        let el = EventLoop::for_foreign(Box::new(Arc::clone(&ae)), clock, poller, bell)?;
+        let el = EventLoop::for_foreign(Box::new(Arc::clone(&ae)), clock, poller, poll_waker)?;
         ae.runner.claim()?.install(el);
         Ok(ae)
     }

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::files::FileEvents;
 use crate::event_loop::{EventLoop, Handle};
-use crate::sys::Bell;
+use crate::sys::PollWaker;
 
 const NOBODY: u64 = 0;
 
@@ -26,7 +26,7 @@ fn this_thread() -> u64 {
 pub(super) struct Runner {
     /// The number of the thread that has the claim, or `NOBODY`.
     holder: AtomicU64,
-    bell: Bell,
+    poll_waker: PollWaker,
     /// It is borrowed while the program takes turns, and empty once the loop is being deleted.
     el: RefCell<Option<EventLoop>>,
     /// True once Rust has had a `Handle`. The holder then keeps its claim for good.
@@ -60,10 +60,10 @@ fn being_deleted() -> io::Error {
 }
 
 impl Runner {
-    pub(super) fn new(bell: Bell) -> Self {
+    pub(super) fn new(poll_waker: PollWaker) -> Self {
         Self {
             holder: AtomicU64::new(NOBODY),
-            bell,
+            poll_waker,
             el: RefCell::new(None),
             is_tied: Cell::new(false),
             is_open_to_rust: Cell::new(false),
@@ -129,7 +129,7 @@ impl Claim<'_> {
 
     fn open_to_rust(&self, el: &Handle) -> io::Result<()> {
         if !self.runner.is_open_to_rust.get() {
-            el.open_to_rust(&self.runner.bell)?;
+            el.open_to_rust(&self.runner.poll_waker)?;
             self.runner.is_open_to_rust.set(true);
         }
         Ok(())

@@ -50,8 +50,8 @@ use timers::Timers;
 pub use turn::Flags;
 
 use crate::insight::Counters;
-use crate::registry::Mailbox;
-use crate::sys::{Batch, Bell, Poller, Process};
+use crate::registry::Inbox;
+use crate::sys::{Batch, PollWaker, Poller, Process};
 use crate::tables::clock::Clock;
 use crate::tables::files::Files;
 use crate::tables::hooks::Hooks;
@@ -163,10 +163,10 @@ impl EventLoop {
     }
 
     fn with_config(config: Builder) -> io::Result<Self> {
-        let (clock, bell) = (Clock::new(config.manual_clock), Bell::default());
+        let (clock, poll_waker) = (Clock::new(config.manual_clock), PollWaker::default());
         let mut poller = Poller::new(config.backend, clock.real)?;
-        poller.add_alarm_and_bell(&bell)?;
-        let el = Self::from_parts(config, clock, poller, bell, Foreign::default())?;
+        poller.add_alarm_and_waker(&poll_waker)?;
+        let el = Self::from_parts(config, clock, poller, poll_waker, Foreign::default())?;
         current::add_loop(&el);
         Ok(el)
     }
@@ -175,10 +175,10 @@ impl EventLoop {
         config: Builder,
         clock: Clock,
         poller: Poller,
-        bell: Bell,
+        poll_waker: PollWaker,
         foreign: Foreign,
     ) -> io::Result<Self> {
-        let inbox = Arc::new(Mailbox::new(bell));
+        let inbox = Arc::new(Inbox::new(poll_waker));
         let host = Rc::new(Host::new(Arc::clone(&inbox)));
         let core = Core {
             serial: LOOPS_BUILT.fetch_add(1, Ordering::Relaxed),

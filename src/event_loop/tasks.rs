@@ -13,7 +13,7 @@ use budget::Budget;
 pub(crate) use budget::Cost;
 
 use crate::pool::{Pool, Purpose};
-use crate::registry::{Mailbox, Posted};
+use crate::registry::{Inbox, Posted};
 use crate::tables::clock::Nanos;
 use crate::tables::host::Host;
 use crate::tables::tasks::{self, BoxTask, Origin, Outcome, TaskTable};
@@ -35,7 +35,7 @@ pub(crate) struct Tasks {
 }
 
 impl Tasks {
-    pub(super) fn new(inbox: Arc<Mailbox>, host: Rc<Host>) -> io::Result<Self> {
+    pub(super) fn new(inbox: Arc<Inbox>, host: Rc<Host>) -> io::Result<Self> {
         Ok(Self {
             table: Rc::new(TaskTable::new(inbox, host)?),
             budget: Budget::default(),
@@ -127,7 +127,7 @@ impl Tasks {
     }
 
     #[inline]
-    pub(crate) fn inbox(&self) -> &Arc<Mailbox> {
+    pub(crate) fn inbox(&self) -> &Arc<Inbox> {
         &self.table.inbox
     }
 

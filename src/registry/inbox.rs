@@ -1,39 +1,44 @@
 //! What other threads leave for a loop, and the protocol that wakes it.
 //!
-//! A sender adds to the mail and raises `PENDING`, both under the lock, and rings the bell if
-//! no flag was up. The loop never sleeps while `PENDING` is up, and lowers it only under the
-//! lock, as it takes the mail. It may then raise `AWAKE`, which spares senders the ring, and
-//! makes up for that in `listen`. So mail is either seen before a sleep or followed by a ring.
-//! `tests/loom.rs` checks this very file.
+//! A sender adds its item and sets `PENDING`, both under the lock. If neither flag was set, it
+//! then wakes the loop's poll. The loop never sleeps while `PENDING` is set, and clears it only
+//! under the lock, as it takes the items.
+//!
+//! A loop that takes the items may set `AWAKE`, which saves senders the system call. It clears
+//! that in `listen` before it sleeps, and wakes its own poll if an item came meanwhile. So each
+//! item is either seen before a sleep, or followed by a wake-up. `tests/loom.rs` compiles this
+//! file, and checks that.
 
 use std::collections::VecDeque;
 use std::sync::PoisonError;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::sync::{AtomicUsize, Bell, Mutex, MutexGuard, ring};
+use super::sync::{AtomicUsize, Mutex, MutexGuard, PollWaker, wake_poll};
 
 const PENDING: usize = 1;
 const AWAKE: usize = 2;
 
 /// How many items a queue keeps room for after a peak.
-const KEPT: usize = 1024;
+const KEPT_CAPACITY: usize = 1024;
 
 /// Gives back most of the room that a queue no longer uses.
 #[inline]
 pub(crate) fn trim<T>(queue: &mut VecDeque<T>) {
-    if queue.capacity() > 4 * KEPT.max(queue.len()) {
-        queue.shrink_to(KEPT.max(2 * queue.len()));
+    if queue.capacity() > 4 * KEPT_CAPACITY.max(queue.len()) {
+        queue.shrink_to(KEPT_CAPACITY.max(2 * queue.len()));
     }
 }
 
 pub(crate) struct Inbox<P> {
-    mail: Mutex<Mail<P>>,
+    items: Mutex<Items<P>>,
     flags: AtomicUsize,
+    /// How many handles could still post.
     senders: AtomicUsize,
-    bell: Bell,
+    poll_waker: PollWaker,
 }
 
-struct Mail<P> {
+struct Items<P> {
+    /// The slots of the tasks that were woken.
     woken: VecDeque<usize>,
     /// `woken[positions[slot]] == slot` if and only if the slot is listed, so the
     /// list has no duplicates and emptying it needs no second pass.
@@ -43,39 +48,40 @@ struct Mail<P> {
 }
 
 impl<P> Inbox<P> {
-    pub(crate) fn new(bell: Bell) -> Self {
-        let mail = Mail {
+    pub(crate) fn new(poll_waker: PollWaker) -> Self {
+        let items = Items {
             woken: VecDeque::new(),
             positions: Vec::new(),
             posted: VecDeque::new(),
             closed: false,
         };
         Self {
-            mail: Mutex::new(mail),
+            items: Mutex::new(items),
             flags: AtomicUsize::new(0),
             senders: AtomicUsize::new(0),
-            bell,
+            poll_waker,
         }
     }
 
-    fn lock(&self) -> MutexGuard<'_, Mail<P>> {
-        self.mail.lock().unwrap_or_else(PoisonError::into_inner)
+    fn lock(&self) -> MutexGuard<'_, Items<P>> {
+        self.items.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn announce(&self, mail: MutexGuard<'_, Mail<P>>) {
+    /// Sets `PENDING` while the lock is held, and wakes the poll if that is needed.
+    fn announce(&self, items: MutexGuard<'_, Items<P>>) {
         let flags = self.flags.fetch_or(PENDING, Release);
-        drop(mail);
+        drop(items);
         if flags == 0 {
-            ring(&self.bell);
+            wake_poll(&self.poll_waker);
         }
     }
 
-    /// Has mail ring the bell again. The loop calls this before it sleeps or returns.
+    /// Makes senders wake the poll again. The loop calls this before it sleeps or returns.
     #[inline]
     pub(crate) fn listen(&self) {
         let is_awake = self.flags.load(Relaxed) & AWAKE != 0;
         if is_awake && self.flags.fetch_and(!AWAKE, Relaxed) & PENDING != 0 {
-            ring(&self.bell);
+            wake_poll(&self.poll_waker);
         }
     }
 
@@ -86,25 +92,25 @@ impl<P> Inbox<P> {
     }
 
     pub(crate) fn wake(&self, slot: usize) {
-        let mut mail = self.lock();
-        if mail.positions.len() <= slot {
-            mail.positions.resize(slot + 1, 0);
+        let mut items = self.lock();
+        if items.positions.len() <= slot {
+            items.positions.resize(slot + 1, 0);
         }
-        if mail.woken.get(mail.positions[slot] as usize) != Some(&slot) {
-            mail.positions[slot] = mail.woken.len() as u32;
-            mail.woken.push_back(slot);
+        if items.woken.get(items.positions[slot] as usize) != Some(&slot) {
+            items.positions[slot] = items.woken.len() as u32;
+            items.woken.push_back(slot);
         }
-        self.announce(mail);
+        self.announce(items);
     }
 
     /// Hands the item back if the loop has closed.
     pub(crate) fn post(&self, item: P) -> Result<(), P> {
-        let mut mail = self.lock();
-        if mail.closed {
+        let mut items = self.lock();
+        if items.closed {
             return Err(item);
         }
-        mail.posted.push_back(item);
-        self.announce(mail);
+        items.posted.push_back(item);
+        self.announce(items);
         Ok(())
     }
 
@@ -123,30 +129,34 @@ impl<P> Inbox<P> {
         self.flags.load(Acquire) & PENDING != 0
     }
 
-    /// Whether there is mail, or someone who could still post some.
+    /// Whether an item is waiting, or a sender could still post one.
     pub(crate) fn is_expecting(&self) -> bool {
-        // In this order: a sender posts and then leaves.
+        // Read the senders first. A sender posts before it leaves, so its item cannot be missed.
         self.senders.load(Acquire) > 0 || self.is_pending()
     }
 
+    /// Calls `wake` for each woken slot, and moves the posted items to `posted`. A loop that
+    /// `stays_awake` must call `listen` before it sleeps.
     pub(crate) fn take(
         &self,
-        wake: impl FnMut(usize),
+        mut wake: impl FnMut(usize),
         posted: &mut VecDeque<P>,
         stays_awake: bool,
     ) {
-        let mut mail = self.lock();
+        let mut items = self.lock();
         self.flags.store(if stays_awake { AWAKE } else { 0 }, Relaxed);
-        mail.woken.drain(..).for_each(wake);
-        posted.append(&mut mail.posted);
-        trim(&mut mail.woken);
-        trim(&mut mail.posted);
+        for slot in items.woken.drain(..) {
+            wake(slot);
+        }
+        posted.append(&mut items.posted);
+        trim(&mut items.woken);
+        trim(&mut items.posted);
     }
 
     /// Refuses further posts, and returns those that were never taken.
     pub(crate) fn close(&self) -> VecDeque<P> {
-        let mut mail = self.lock();
-        mail.closed = true;
-        std::mem::take(&mut mail.posted)
+        let mut items = self.lock();
+        items.closed = true;
+        std::mem::take(&mut items.posted)
     }
 }

@@ -11,7 +11,6 @@
 )]
 mod selector;
 
-mod bell;
 #[cfg(feature = "process")]
 pub(crate) mod child;
 mod clock;
@@ -22,6 +21,7 @@ pub(crate) mod fd;
 #[cfg(feature = "capi")]
 pub(crate) mod foreign;
 mod fork;
+mod poll_waker;
 mod poller;
 #[cfg(feature = "signal")]
 pub(crate) mod signal;
@@ -30,9 +30,9 @@ pub(crate) mod sigpipe;
 pub(crate) mod socket;
 mod token;
 
-pub(crate) use bell::Bell;
 pub(crate) use clock::Stopwatch;
 pub(crate) use fork::Process;
+pub(crate) use poll_waker::PollWaker;
 pub use poller::Backend;
 pub(crate) use poller::{Batch, Poller, Wait};
 pub(crate) use selector::SPLITS_HANG_UP;

@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 use mio::Interest;
 use mio::unix::SourceFd;
 
-use super::{Bell, Events, Process, Stopwatch, Token, selector};
+use super::{Events, PollWaker, Process, Stopwatch, Token, selector};
 
-const BELL: mio::Token = mio::Token(usize::MAX);
+const WAKER: mio::Token = mio::Token(usize::MAX);
 const ALARM: mio::Token = mio::Token(usize::MAX - 1);
 
 /// In nanoseconds. macOS rejects very long timeouts, so a long wait is made of several.
@@ -79,9 +79,9 @@ impl Poller {
         Ok(Self { poll, events, alarm: None, rings_at: 0, clock, backend, process })
     }
 
-    pub(crate) fn add_alarm_and_bell(&mut self, bell: &Bell) -> io::Result<()> {
+    pub(crate) fn add_alarm_and_waker(&mut self, poll_waker: &PollWaker) -> io::Result<()> {
         let alarm = selector::Alarm::new(self.poll.registry(), ALARM)?;
-        bell.connect(mio::Waker::new(self.poll.registry(), BELL)?, self.process);
+        poll_waker.connect(mio::Waker::new(self.poll.registry(), WAKER)?, self.process);
         self.alarm = alarm;
         Ok(())
     }

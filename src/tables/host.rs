@@ -4,11 +4,11 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::task::Waker;
 
-use crate::registry::Mailbox;
+use crate::registry::Inbox;
 
 /// A host chooses its timeout and then sleeps, so it must be told of work that is added later.
 pub(crate) struct Host {
-    inbox: Arc<Mailbox>,
+    inbox: Arc<Inbox>,
     /// True while a host waits for `poll_fd` to turn readable.
     pub(crate) is_waiting: Cell<bool>,
     /// Set while the host is a sleeping tokio task. Waking that needs no system call.
@@ -16,7 +16,7 @@ pub(crate) struct Host {
 }
 
 impl Host {
-    pub(crate) fn new(inbox: Arc<Mailbox>) -> Self {
+    pub(crate) fn new(inbox: Arc<Inbox>) -> Self {
         Self { inbox, is_waiting: Cell::new(false), task: Cell::new(None) }
     }
 

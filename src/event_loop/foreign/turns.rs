@@ -8,7 +8,7 @@ use std::io;
 
 use super::{Foreign, Program};
 use crate::event_loop::{Builder, EventLoop, Flags, Handle, current, turn};
-use crate::sys::{Bell, Poller, Process};
+use crate::sys::{PollWaker, Poller, Process};
 use crate::tables::clock::Clock;
 
 /// What the C library knows about a turn that it asks for.
@@ -41,18 +41,18 @@ impl EventLoop {
         program: Box<dyn Program>,
         clock: Clock,
         poller: Poller,
-        bell: Bell,
+        poll_waker: PollWaker,
     ) -> io::Result<Self> {
         let foreign = Foreign { program: Some(program), ..Foreign::default() };
-        Self::from_parts(Builder::default(), clock, poller, bell, foreign)
+        Self::from_parts(Builder::default(), clock, poller, poll_waker, foreign)
     }
 }
 
 impl Handle {
     /// Opens the descriptors that tasks and exact timers need, and adds the loop to this
     /// thread's list.
-    pub(crate) fn open_to_rust(&self, bell: &Bell) -> io::Result<()> {
-        self.core.files.borrow_mut().poller.add_alarm_and_bell(bell)?;
+    pub(crate) fn open_to_rust(&self, poll_waker: &PollWaker) -> io::Result<()> {
+        self.core.files.borrow_mut().poller.add_alarm_and_waker(poll_waker)?;
         current::add_loop(self);
         self.clock().now();
         self.clock().cache_latest();

@@ -18,7 +18,7 @@ use table::{Slot, Slots, State};
 pub(crate) use waker::{Address, is_task_waker, replace_running};
 
 use super::host::Host;
-use crate::registry::{self, Mailbox, Posted};
+use crate::registry::{self, Inbox, Posted};
 
 pub(crate) type Origin = &'static Location<'static>;
 pub(crate) type Payload = Box<dyn Any + Send>;
@@ -43,12 +43,12 @@ pub(crate) struct TaskTable {
     table: RefCell<Slots>,
     pub(crate) cache: stage::AllocationCache,
     pub(crate) loop_id: usize,
-    pub(crate) inbox: Arc<Mailbox>,
+    pub(crate) inbox: Arc<Inbox>,
     pub(crate) host: Rc<Host>,
 }
 
 impl TaskTable {
-    pub(crate) fn new(inbox: Arc<Mailbox>, host: Rc<Host>) -> io::Result<Self> {
+    pub(crate) fn new(inbox: Arc<Inbox>, host: Rc<Host>) -> io::Result<Self> {
         let loop_id = registry::register(Arc::clone(&inbox))?;
         Ok(Self { table: RefCell::default(), cache: Default::default(), loop_id, inbox, host })
     }

@@ -5,18 +5,19 @@ use std::sync::{Arc, PoisonError, RwLock};
 
 use super::Process;
 
-/// Silent until a poller connects it. Clones are the same bell.
+/// Wakes a poller from any thread. It does nothing until a poller connects it, and all its clones
+/// wake the same poller.
 #[derive(Clone, Default)]
-pub(crate) struct Bell(Arc<RwLock<Option<(mio::Waker, Process)>>>);
+pub(crate) struct PollWaker(Arc<RwLock<Option<(mio::Waker, Process)>>>);
 
-impl Bell {
+impl PollWaker {
     pub(super) fn connect(&self, waker: mio::Waker, process: Process) {
         *self.0.write().unwrap_or_else(PoisonError::into_inner) = Some((waker, process));
     }
 
     pub(crate) fn wake(&self) -> io::Result<()> {
         match &*self.0.read().unwrap_or_else(PoisonError::into_inner) {
-            // In a forked child it would wake the parent.
+            // A forked child must not use the waker, as that would wake the parent's loop.
             Some((waker, process)) if process.is_current() => waker.wake(),
             _ => Ok(()),
         }
