@@ -45,8 +45,8 @@ impl Remote {
         Self { inbox: Arc::clone(inbox) }
     }
 
-    /// Runs `closure` on the loop, ahead of the tasks of a turn. Closures that take long
-    /// between them are spread over several turns.
+    /// Runs `closure` on the loop, ahead of the tasks of a turn. If the posted closures take long
+    /// in total, they are spread over several turns.
     ///
     /// # Errors
     ///
@@ -95,6 +95,17 @@ impl Remote {
     /// # Errors
     ///
     /// If the loop has been dropped.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// let el = aeloop::EventLoop::new()?;
+    /// el.add_timer(Duration::from_secs(3600), |_, _| None);
+    /// let remote = el.remote();
+    /// std::thread::spawn(move || remote.stop());
+    /// el.run()?;
+    /// # std::io::Result::Ok(())
+    /// ```
     #[track_caller]
     pub fn stop(&self) -> Result<(), LoopClosed> {
         self.post(Handle::stop_this_run_or_next)

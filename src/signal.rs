@@ -2,7 +2,7 @@
 //!
 //! Every subscriber of a signal is told of it, on its own loop. Deliveries that
 //! arrive within one turn count as one. Nothing is blocked in the signal mask, so
-//! child processes start clean.
+//! child processes inherit no blocked signal.
 //!
 //! The first subscription replaces a signal's default action for the rest of the
 //! process's life: once nothing subscribes, the signal is ignored. So **after the last
@@ -108,6 +108,17 @@ pub struct SignalWatch {
 
 impl SignalWatch {
     /// Drops the handler. If nothing else subscribes, the signal is ignored from then on.
+    ///
+    /// ```
+    /// use aeloop::signal::SignalKind;
+    ///
+    /// let el = aeloop::EventLoop::new()?;
+    /// let reload = el.on_signal(SignalKind::hangup(), |_| println!("reloading"))?;
+    /// reload.remove();
+    /// // With the handler gone, nothing keeps the loop running.
+    /// el.run()?;
+    /// # std::io::Result::Ok(())
+    /// ```
     pub fn remove(&self) {
         self.watch.remove();
     }

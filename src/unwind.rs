@@ -9,6 +9,7 @@ pub(crate) fn catch<R>(f: impl FnOnce() -> R) -> thread::Result<R> {
     panic::catch_unwind(AssertUnwindSafe(f))
 }
 
+/// Runs steps to the last one, and keeps the first panic among them for [`resume`](Self::resume).
 #[derive(Default)]
 pub(crate) struct FirstPanic(Option<Box<dyn Any + Send>>);
 
@@ -20,10 +21,12 @@ impl FirstPanic {
         }
     }
 
-    /// Passes the panic on, unless another is under way.
+    /// Passes the panic on, unless the thread is already panicking, which would abort the process.
     #[inline]
     pub(crate) fn resume(self) {
-        if let Some(payload) = self.0.filter(|_| !thread::panicking()) {
+        if let Some(payload) = self.0
+            && !thread::panicking()
+        {
             panic::resume_unwind(payload);
         }
     }

@@ -48,7 +48,8 @@ pub struct Child {
     owner: Owner,
 }
 
-/// Has the destructor, so that the pipes can be moved out of a `Child`.
+/// The part of a `Child` that has a destructor. If `Child` had one, users could not move its
+/// pipes out.
 struct Owner {
     exit: Rc<Exit>,
     kill_on_drop: bool,
@@ -59,7 +60,7 @@ impl Drop for Owner {
         if self.kill_on_drop {
             let _ = self.exit.process().signal(libc::SIGKILL);
         }
-        // If the loop cannot listen, the process's own destructor sees to it.
+        // If the loop cannot listen, dropping the `Process` leaves the child to a SIGCHLD handler.
         self.exit.reap_or_listen();
     }
 }
@@ -68,7 +69,7 @@ impl Child {
     #[track_caller]
     pub(super) fn spawn(command: &mut process::Command, kill_on_drop: bool) -> io::Result<Self> {
         let (exit, spawned) = Exit::spawn(&Handle::current(), command)?;
-        // A child whose pipes the loop refuses must not run on unseen.
+        // If the loop refuses a pipe, the caller gets no `Child`, so the process must be killed.
         let mut owner = Owner { exit, kill_on_drop: true };
         let stdin = spawned.stdin.map(ChildStdin::from_std).transpose()?;
         let stdout = spawned.stdout.map(ChildStdout::from_std).transpose()?;
@@ -112,6 +113,9 @@ impl Child {
     /// Closes [`stdin`](Self::stdin), reads both piped outputs to their ends, and waits for the
     /// child. An output that was not piped, or that you have taken, comes back empty.
     ///
+    /// A pipe ends only when every process has closed it. So this also waits for a grandchild
+    /// that has inherited one, such as a daemon that the child has started.
+    ///
     /// # Errors
     ///
     /// If a read fails, or as for [`wait`](Self::wait).
@@ -123,7 +127,7 @@ impl Child {
         self.stdin = None;
         let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
         poll_fn(|cx| {
-            // Both at once: a child that fills one pipe stops writing to the other.
+            // Read both pipes at once: a child that fills one pipe stops writing to the other.
             let first = poll_to_end(&mut self.stdout, &mut stdout, cx)?;
             ready!(poll_to_end(&mut self.stderr, &mut stderr, cx))?;
             first.map(io::Result::Ok)
@@ -136,7 +140,8 @@ impl Child {
     /// It replaces an earlier callback that has not run, and leaves [`stdin`](Self::stdin) open.
     ///
     /// The callback runs among the timers, and never inside this call. Until then it keeps
-    /// [`run`](Handle::run) going, even if the `Child` is dropped.
+    /// [`run`](Handle::run) going, even if the `Child` is dropped. It can run before the child's
+    /// output has been read, so go on reading the pipes to their ends.
     ///
     /// ```
     /// let el = aeloop::EventLoop::new()?;
@@ -156,6 +161,19 @@ impl Child {
     /// # Errors
     ///
     /// If there is no such signal, or the child now runs as a user that we may not signal.
+    ///
+    /// ```
+    /// use aeloop::process::Command;
+    /// use aeloop::signal::SignalKind;
+    ///
+    /// let status = aeloop::run(async {
+    ///     let mut child = Command::new("sleep").arg("60").spawn()?;
+    ///     child.signal(SignalKind::terminate())?;
+    ///     child.wait().await
+    /// })?;
+    /// assert!(!status.success());
+    /// # std::io::Result::Ok(())
+    /// ```
     pub fn signal(&self, kind: SignalKind) -> io::Result<()> {
         self.owner.exit.process().signal(kind.as_raw_value())
     }

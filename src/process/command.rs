@@ -67,13 +67,13 @@ impl Command {
         self
     }
 
-    /// Keeps an environment variable from the child.
+    /// Removes a variable from the child's environment.
     pub fn env_remove<K: AsRef<OsStr>>(&mut self, key: K) -> &mut Self {
         self.std.env_remove(key);
         self
     }
 
-    /// Empties the child's environment, of the variables set so far too.
+    /// Empties the child's environment, including the variables set so far.
     pub fn env_clear(&mut self) -> &mut Self {
         self.std.env_clear();
         self
@@ -122,7 +122,7 @@ impl Command {
         self
     }
 
-    /// Has dropping the [`Child`] send it SIGKILL. It is off by default.
+    /// Sets whether dropping the [`Child`] sends it SIGKILL. It is off by default.
     pub fn kill_on_drop(&mut self, kill_on_drop: bool) -> &mut Self {
         self.kill_on_drop = kill_on_drop;
         self
@@ -191,7 +191,8 @@ impl Command {
     /// Starts the child at once, and returns a future of its status and all that it prints.
     ///
     /// As in tokio, this sets both outputs to pipes, whatever they were, and standard input
-    /// is inherited unless it was set.
+    /// is inherited unless it was set. It reads both pipes to their ends, so it also waits for a
+    /// grandchild that has inherited one.
     ///
     /// # Errors
     ///
@@ -211,7 +212,8 @@ impl Command {
     }
 }
 
-/// A failed start has nothing to wait for, so a task that retries would never yield.
+/// Spends the task's budget if the start failed. That failure has nothing to wait for, so a task
+/// that retries would otherwise never yield.
 async fn spend_budget_on(started: io::Result<Child>) -> io::Result<Child> {
     if started.is_err() {
         crate::task::spend_budget().await;

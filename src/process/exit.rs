@@ -1,7 +1,8 @@
 //! How a child's end reaches whoever waits for it.
 //!
-//! The loop listens for an end only once a task or a callback wants it, or the `Child` is
-//! gone. Until then an ended child stays a zombie, so the id that its owner read stays its own.
+//! The loop listens for a child's end only once a task or a callback waits for it, or the `Child`
+//! has been dropped. Until then a child that has ended stays a zombie, so that no other process
+//! can take the id that its owner has read.
 
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
@@ -19,23 +20,24 @@ use crate::sys::child::{self, Process};
 use crate::time::TimerId;
 use crate::watch::Watch;
 
-/// What will tell of the end.
+/// How the loop learns that the child has ended.
 #[derive(Clone)]
-enum Herald {
+enum Notifier {
     Pidfd(Watch<Rc<OwnedFd>>),
     Sigchld(Rc<Sigchld>),
 }
 
-/// Shared by a `Child` and, through a `Listener`, its loop.
+/// One child's exit status, and who waits for it. The `Child` holds this, and so does the loop
+/// while it has a `Listener`.
 pub(super) struct Exit {
     el: Handle,
     process: Process,
-    /// `None` once the child has been reaped, which gives its descriptor back.
-    herald: RefCell<Option<Herald>>,
+    /// `None` once the child has been reaped, so that its pidfd closes then.
+    notifier: RefCell<Option<Notifier>>,
     has_listener: Cell<bool>,
     waker: Cell<Option<Waker>>,
-    /// The exit callback, as a timer that the end makes due. So it keeps `run` going, and
-    /// no user code runs in the middle of reaping.
+    /// The timer that runs the exit callback. It becomes due when the child ends. As a timer, the
+    /// callback keeps `run` going, and never runs in the middle of reaping.
     callback: Cell<Option<TimerId>>,
 }
 
@@ -47,18 +49,22 @@ impl Exit {
     ) -> io::Result<(Rc<Self>, process::Child)> {
         el.check_open()?;
         let wants_pidfd = el.check_room().is_ok() && child::is_pidfd_available();
-        let _subscribed = (!wants_pidfd).then(|| Sigchld::of(el)).transpose()?;
+        let _subscription = if wants_pidfd { None } else { Some(Sigchld::of(el)?) };
         let child = command.spawn()?;
         let process = Process::new(&child, wants_pidfd);
-        let herald = match process.pidfd() {
-            Some(pidfd) => el.watch(pidfd).map(Herald::Pidfd).map(Some),
+        let notifier = match process.pidfd() {
+            Some(pidfd) => el.watch(pidfd).map(Notifier::Pidfd).map(Some),
             // With SIGCHLD ignored, a quick child is gone before it has a pidfd.
             None if wants_pidfd && process.try_wait().is_err() => Ok(None),
-            None => Sigchld::of(el).map(Herald::Sigchld).map(Some),
+            None => Sigchld::of(el).map(Notifier::Sigchld).map(Some),
         };
+        if notifier.is_err() {
+            // Nothing could watch this child, so it must not run on.
+            let _ = process.signal(libc::SIGKILL);
+        }
         let exit = Self {
             el: el.clone(),
-            herald: RefCell::new(herald.inspect_err(|_| _ = process.signal(libc::SIGKILL))?),
+            notifier: RefCell::new(notifier?),
             process,
             has_listener: Cell::default(),
             waker: Cell::default(),
@@ -74,14 +80,14 @@ impl Exit {
     /// Returns the result if the child has ended, and then takes it off the loop.
     pub(super) fn reap(&self) -> Option<io::Result<ExitStatus>> {
         let result = self.process.try_wait().transpose()?;
-        if let Some(Herald::Pidfd(watch)) = self.herald.take() {
+        if let Some(Notifier::Pidfd(watch)) = self.notifier.take() {
             watch.remove();
         }
-        self.tell();
+        self.wake_waiters();
         Some(result)
     }
 
-    /// Like `reap`, but has the loop reap a child that is still running when it ends.
+    /// Like `reap`. If the child is still running, the loop will reap it when it ends.
     pub(super) fn reap_or_listen(self: &Rc<Self>) -> Option<io::Result<ExitStatus>> {
         self.reap().or_else(|| self.listen().err().map(Err))
     }
@@ -91,13 +97,14 @@ impl Exit {
         if self.has_listener.replace(true) {
             return Ok(());
         }
-        let (listener, herald) = (Listener(Rc::clone(self)), self.herald.borrow().clone());
-        match herald.ok_or_else(closed_error)? {
-            Herald::Sigchld(sigchld) => sigchld.add(listener),
-            Herald::Pidfd(watch) => {
+        let (listener, notifier) = (Listener(Rc::clone(self)), self.notifier.borrow().clone());
+        match notifier.ok_or_else(closed_error)? {
+            Notifier::Sigchld(sigchld) => sigchld.add(listener),
+            Notifier::Pidfd(watch) => {
                 watch.on_readable(move |_, watch, _| {
                     if !listener.reap() {
-                        // A debugger sees the end first, and the kernel tells us again after it.
+                        // A debugger holds the child's status, and the pidfd stays readable. The
+                        // kernel reports it again once the debugger lets go.
                         watch.registration().note_false_report(Events::READ, FalseReport::Lasting);
                     }
                 })?;
@@ -107,7 +114,8 @@ impl Exit {
         Ok(())
     }
 
-    fn tell(&self) {
+    /// Wakes the waiting task, and makes the exit callback due.
+    fn wake_waiters(&self) {
         if let Some(timer) = self.callback.get() {
             self.el.reset_timer(timer, Duration::ZERO);
         }
@@ -119,9 +127,11 @@ impl Exit {
     pub(super) fn poll(self: &Rc<Self>, cx: &mut Context<'_>) -> Poll<io::Result<ExitStatus>> {
         self.el.tasks().budgeted(cx, Cost::SystemCall, |cx| {
             self.waker.take();
-            let result = self.reap_or_listen();
-            self.waker.set(result.is_none().then(|| cx.waker().clone()));
-            result.map_or(Poll::Pending, Poll::Ready)
+            if let Some(result) = self.reap_or_listen() {
+                return Poll::Ready(result);
+            }
+            self.waker.set(Some(cx.waker().clone()));
+            Poll::Pending
         })
     }
 
@@ -138,7 +148,7 @@ impl Exit {
         let (exit, mut callback) = (Rc::clone(self), Some(callback));
         let delay = if self.reap_or_listen().is_some() { Duration::ZERO } else { Duration::MAX };
         let timer = self.el.add_timer(delay, move |el, timer| {
-            // Or reaping would make this timer due once more.
+            // Forget the timer first, or reaping would make it due again.
             exit.callback.take();
             let Some(result) = exit.reap_or_listen() else {
                 exit.callback.set(Some(timer));
@@ -153,7 +163,8 @@ impl Exit {
     }
 }
 
-/// The loop's share of an `Exit`. A loop that drops it early wakes the waiter too.
+/// The loop's hold on an `Exit`. If the loop is dropped before the child ends, dropping this
+/// wakes the waiting task, which then gets an error.
 pub(super) struct Listener(Rc<Exit>);
 
 impl Listener {
@@ -166,6 +177,6 @@ impl Listener {
 impl Drop for Listener {
     fn drop(&mut self) {
         self.0.has_listener.set(false);
-        self.0.tell();
+        self.0.wake_waiters();
     }
 }

@@ -11,18 +11,19 @@ use crate::signal::{SignalKind, SignalWatch};
 type Listeners = RefCell<Vec<Listener>>;
 
 thread_local! {
-    /// By the loop's serial number.
+    /// The subscription of each loop on this thread, by the loop's serial number.
     static SUBSCRIPTIONS: RefCell<Vec<(u32, Weak<Sigchld>)>> = const { RefCell::new(Vec::new()) };
 }
 
-/// Lasts while any of those children is unreaped.
+/// A loop's subscription. It lasts until all the children that use it have been reaped.
 pub(super) struct Sigchld {
     watch: SignalWatch,
-    /// The handler owns them, so that they go with the loop.
+    /// The signal's handler owns the listeners, so that they are dropped with the loop.
     listeners: Weak<Listeners>,
 }
 
 impl Sigchld {
+    /// Returns the loop's subscription, and makes one if there is none.
     pub(super) fn of(el: &Handle) -> io::Result<Rc<Self>> {
         // While the thread exits there is no list, and each child subscribes for itself.
         let found = SUBSCRIPTIONS.try_with(|all| {
@@ -41,7 +42,7 @@ impl Sigchld {
     fn subscribe(el: &Handle) -> io::Result<Self> {
         let owned = Rc::new(Listeners::default());
         let listeners = Rc::downgrade(&owned);
-        // Signals merge, so each one may stand for any of the children.
+        // Several signals can arrive as one, so every child has to be checked.
         let watch = el.on_signal(SignalKind::child(), move |_| {
             let mut running = owned.take();
             running.retain(|listener| !listener.reap());

@@ -11,22 +11,23 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::rc::Rc;
 
+use rustix::io::retry_on_intr;
 use rustix::process::{Pid, WaitOptions, waitpid};
 
 /// Whether a child that starts now can be given a pidfd.
 pub(crate) use pidfd::is_available as is_pidfd_available;
 
 enum State {
-    /// Running or a zombie, so its id is still its own.
+    /// The child is running or a zombie, so no other process can have its id.
     Unreaped {
         pidfd: Option<Rc<OwnedFd>>,
     },
     Reaped(ExitStatus),
-    /// Someone else took the status, or this is a forked copy of the parent.
+    /// Other code took the status, or this process is a fork of the child's parent.
     Lost,
 }
 
-/// The duty to reap a child. Dropping it hands that duty to a SIGCHLD handler.
+/// A child that has to be reaped. If this is dropped first, a SIGCHLD handler reaps the child.
 pub(crate) struct Process {
     pid: Pid,
     state: RefCell<State>,
@@ -35,7 +36,7 @@ pub(crate) struct Process {
 impl Process {
     pub(crate) fn new(child: &std::process::Child, wants_pidfd: bool) -> Self {
         let pid = Pid::from_child(child);
-        let pidfd = wants_pidfd.then(|| pidfd::open(pid).ok().map(Rc::new)).flatten();
+        let pidfd = if wants_pidfd { pidfd::open(pid).ok().map(Rc::new) } else { None };
         Self { pid, state: RefCell::new(State::Unreaped { pidfd }) }
     }
 
@@ -45,7 +46,7 @@ impl Process {
         is_unreaped.then_some(self.pid.as_raw_pid().cast_unsigned())
     }
 
-    /// Turns readable when the child has ended.
+    /// Returns the descriptor that turns readable when the child has ended.
     pub(crate) fn pidfd(&self) -> Option<Rc<OwnedFd>> {
         match &*self.state.borrow() {
             State::Unreaped { pidfd } => pidfd.clone(),
@@ -57,14 +58,17 @@ impl Process {
     pub(crate) fn try_wait(&self) -> io::Result<Option<ExitStatus>> {
         let state = &mut *self.state.borrow_mut();
         if let State::Unreaped { pidfd } = state {
-            // After a stranger's `wait`, the number may name another child of this program.
-            let is_gone = pidfd.as_deref().is_some_and(pidfd::is_reaped);
-            *state = match (!is_gone).then(|| waitpid(Some(self.pid), WaitOptions::NOHANG)) {
-                Some(Ok(Some((_, status)))) if !status.stopped() => {
-                    State::Reaped(ExitStatus::from_raw(status.as_raw()))
+            // If other code has reaped the child, its id may belong to another child by now.
+            *state = if pidfd.as_deref().is_some_and(pidfd::is_reaped) {
+                State::Lost
+            } else {
+                match retry_on_intr(|| waitpid(Some(self.pid), WaitOptions::NOHANG)) {
+                    Ok(Some((_, status))) if !status.stopped() => {
+                        State::Reaped(ExitStatus::from_raw(status.as_raw()))
+                    }
+                    Ok(_) => return Ok(None),
+                    Err(_) => State::Lost,
                 }
-                Some(Ok(_)) => return Ok(None),
-                Some(Err(_)) | None => State::Lost,
             };
         }
         match state {

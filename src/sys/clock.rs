@@ -1,7 +1,9 @@
-//! Real time as a plain number. Going through `Instant` would be a sixth of a timer's cost.
+//! Real time as a count of nanoseconds. Converting from `Instant` would take a sixth of the time
+//! that arming a timer does.
 
 use std::time::Instant;
 
+/// Counts nanoseconds since `origin`.
 #[derive(Clone, Copy)]
 pub(crate) struct Stopwatch {
     pub(crate) origin: Instant,
@@ -19,8 +21,8 @@ fn monotonic_nanos() -> u64 {
 
 #[cfg(target_os = "linux")]
 impl Stopwatch {
-    /// An `Instant` hides its number, which is taken to be midway between two readings.
-    /// The tightest pair is off by less than a reading takes, so nobody can see it.
+    /// An `Instant` does not show its nanoseconds, so read the clock just before and after making
+    /// one, and take the midpoint. The best of eight tries is off by less than one reading takes.
     pub(crate) fn start() -> Self {
         let bracket = |_| {
             let (before, origin, after) = (monotonic_nanos(), Instant::now(), monotonic_nanos());

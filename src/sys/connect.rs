@@ -12,10 +12,11 @@ pub(crate) fn is_connecting(error: &io::Error) -> bool {
     matches!(Errno::from_io_error(error), Some(Errno::INPROGRESS | Errno::INTR))
 }
 
-/// Tells how a `connect` went, or says `WouldBlock`.
+/// Returns the result of a `connect`, or `WouldBlock` while it is in progress.
 ///
-/// `SO_ERROR` cannot tell: it also holds a reset that came after a greeting, and reading it
-/// clears it. A peek finds the greeting, and leaves the reset for the stream.
+/// `SO_ERROR` is not enough. A server may accept, send a greeting and reset before this runs, and
+/// `SO_ERROR` would call that a failed connect. A peek finds the greeting, and leaves the reset
+/// for the stream to report.
 pub(crate) fn check_connected(socket: &TcpStream) -> io::Result<()> {
     match socket.peer_addr().map(drop).or_else(|_| socket.peek(&mut [0]).map(drop)) {
         Err(error) if error.kind() == ErrorKind::NotConnected => {
@@ -25,8 +26,8 @@ pub(crate) fn check_connected(socket: &TcpStream) -> io::Result<()> {
     }
 }
 
-/// Sets what every stream has, on a listener or on what it accepted. A failure is ignored:
-/// macOS refuses options once the peer has gone, and by then it has copied the listener's.
+/// Sets the options that every stream has, on a listener or an accepted socket. A failure is
+/// ignored: macOS refuses options once the peer has gone, but the socket has the listener's.
 pub(crate) fn set_stream_options(socket: BorrowedFd<'_>, is_tcp: bool) {
     let socket = SockRef::from(&socket);
     #[cfg(target_os = "macos")]
@@ -52,7 +53,7 @@ pub(crate) fn accept_tcp(listener: &TcpListener) -> io::Result<(TcpStream, Socke
 /// Whether `accept` failed because of that one connection or call, so the next may work.
 pub(crate) fn is_lost_connection(listener: BorrowedFd<'_>, error: &io::Error) -> bool {
     match Errno::from_io_error(error) {
-        // This is also how a socket says that it is not a stream.
+        // A socket that is not a stream gives this error too, and will give it every time.
         Some(Errno::OPNOTSUPP) => SockRef::from(&listener).r#type().ok() == Some(Type::STREAM),
         #[cfg(any(target_os = "linux", target_os = "illumos"))]
         Some(Errno::NONET | Errno::NOSR) => true,

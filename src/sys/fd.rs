@@ -11,10 +11,10 @@ use rustix::io::{Errno, retry_on_intr};
 
 use super::Events;
 
-/// poll(2) takes an `int` of milliseconds on some systems.
+/// A longer wait is made of several, as poll(2) takes an `int` of milliseconds on some systems.
 const LONGEST_POLL: Duration = Duration::from_secs(60 * 60);
 
-/// Our words for a descriptor that the system turned down, and the system's own error.
+/// An error that explains why a descriptor cannot be watched, with the system's as its source.
 #[derive(Debug)]
 struct Refusal(String, io::Error);
 
@@ -85,8 +85,8 @@ pub(crate) fn set_nonblocking(fd: BorrowedFd<'_>) -> io::Result<()> {
     Ok(rustix::io::ioctl_fionbio(fd, true)?)
 }
 
-/// Whether `error` is the end of a terminal. Linux looks for input first and for the end
-/// second, so what was written between the two looks is found only by one more read.
+/// Whether `error` says that a terminal's other side has closed. The caller must then read once
+/// more: Linux checks for input before it checks for the close, and misses what came in between.
 #[cold]
 pub(crate) fn is_terminal_end(fd: RawFd, error: &io::Error) -> bool {
     // SAFETY: the number is of a registered descriptor, and the call changes nothing about it.

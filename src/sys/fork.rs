@@ -4,7 +4,7 @@ use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
-/// Goes up in each child, and never in its parent.
+/// How many forks lie between the first process and this one. Only the child of a fork counts it.
 static FORKS: AtomicU32 = AtomicU32::new(0);
 static IS_COUNTING: AtomicBool = AtomicBool::new(false);
 
@@ -12,13 +12,14 @@ extern "C" fn count_fork() {
     FORKS.fetch_add(1, Relaxed);
 }
 
-/// The process that made something.
+/// Identifies the process that created a loop, so that a forked child can tell that it did not.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Process(u32);
 
 impl Process {
     pub(crate) fn current() -> io::Result<Self> {
-        // A race installs the handler twice, which is harmless. A fork could leave a `Once` locked.
+        // This is not a `Once`, which a fork could leave locked. Two threads may both install the
+        // handler, which is harmless.
         if !IS_COUNTING.load(Relaxed) {
             // SAFETY: the handler only adds to an atomic, which is async-signal-safe.
             match unsafe { libc::pthread_atfork(None, None, Some(count_fork)) } {

@@ -41,7 +41,7 @@ fn set_filter(
     if old == new {
         return Ok(());
     }
-    // Adding a filter again need not change its EV_CLEAR, so replace it.
+    // Adding a filter that exists may leave its EV_CLEAR as it was, so delete it first.
     if old.is_some() {
         // This fails only if closing the descriptor has removed the filter.
         let _ = change(queue, filter(), EventFlags::DELETE, token);
@@ -53,7 +53,8 @@ fn read_mode(events: Events) -> Option<EventFlags> {
     if events.contains(Events::READ) {
         return Some(trigger(events));
     }
-    // The peer's end is the read filter's EV_EOF; EV_CLEAR keeps unread input from repeating.
+    // The read filter reports the peer's end, as EV_EOF. EV_CLEAR keeps it from reporting unread
+    // input in every wait.
     events
         .intersects(Events::PEER_CLOSED | Events::HANG_UP)
         .then_some(EventFlags::ADD | EventFlags::CLEAR)
@@ -63,7 +64,7 @@ fn write_mode(events: Events) -> Option<EventFlags> {
     if events.contains(Events::WRITE) {
         return Some(trigger(events));
     }
-    // The read filter's EV_EOF is only half of a hang-up.
+    // A hang-up is the end of both directions, so it needs the write filter's EV_EOF too.
     events.contains(Events::HANG_UP).then_some(EventFlags::ADD | EventFlags::CLEAR)
 }
 
@@ -86,9 +87,10 @@ fn change(
     // SAFETY: the filter only names the descriptor, and the kernel drops it when
     // the descriptor closes. The user data is a number and is never dereferenced.
     match unsafe { kevent(queue, &changes, no_events, None) } {
-        // The change is applied before EINTR.
+        // An interrupted `kevent` has applied the change.
         Ok(_) | Err(Errno::INTR) => Ok(()),
-        // A pipe whose reader has gone. Only macOS adds the filter, which then reports that.
+        // The descriptor is a pipe whose reader has gone. macOS adds the filter all the same, and
+        // the filter then reports the end.
         Err(Errno::PIPE) if cfg!(target_os = "macos") => Ok(()),
         Err(error) => Err(error.into()),
     }
@@ -105,7 +107,8 @@ pub(super) fn merge(batch: &mut Batch) {
     });
 }
 
-/// Only for a host that waits on the queue: `kevent` takes its own timeout in nanoseconds.
+/// A timer in the queue, which wakes a host that waits on the queue's descriptor. The loop's own
+/// wait does not need it, as `kevent` takes its timeout in nanoseconds.
 pub(super) struct Alarm(mio::Token);
 
 impl Alarm {
@@ -114,7 +117,7 @@ impl Alarm {
     }
 
     pub(super) fn set(&self, registry: &Registry, delay: Duration) -> io::Result<()> {
-        // rustix drops the part below a millisecond from some delays, which would ring early.
+        // Round up: rustix cuts some delays to whole milliseconds, so the timer would fire early.
         let timer = Some(Duration::from_millis(delay.as_nanos().div_ceil(1_000_000) as u64));
         let (filter, Self(token)) = (|| EventFilter::Timer { ident: 0, timer }, self);
         // Not every system restarts a timer that is added again.

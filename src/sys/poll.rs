@@ -37,8 +37,8 @@ pub(crate) fn update(
 
 pub(super) fn merge(_: &mut Batch) {}
 
-/// There is none, so waits round up to a millisecond. A timerfd would have to be registered
-/// again inside the wait, and on this selector that can swallow a wake-up.
+/// This selector has no alarm, so waits round up to a millisecond. A timerfd would have to be
+/// registered again inside the wait, and on this selector that can swallow a wake-up.
 pub(super) enum Alarm {}
 
 impl Alarm {

@@ -29,7 +29,7 @@ impl SignalPipe {
         let notify = move || {
             // A forked child shares the socket, but its signals are not the parent's.
             if std::process::id() == process {
-                // A full socket is readable already.
+                // The write fails only if the socket is full, and then it is readable already.
                 let _ = rustix::io::write(&writer, &[0]);
             }
         };

@@ -1,7 +1,6 @@
 //! Reaps the children that no loop is left to watch, from a SIGCHLD handler. That takes
 //! no thread and no descriptor. The handler may interrupt anything, so nothing here locks.
 
-use std::iter;
 use std::sync::atomic::{AtomicI32, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Once, OnceLock};
 
@@ -12,10 +11,11 @@ const VACANT: i32 = 0;
 
 static FIRST: Slot = Slot::new();
 
-/// A link of a list that only grows. Slots are used again, and never freed.
+/// One child's entry in a linked list that only grows. Slots are used again, and never freed.
 struct Slot {
     pid: AtomicI32,
-    /// The looks that have been asked for. Whoever raises it from zero takes them all.
+    /// How many checks of this child have been asked for. The caller that raises the count from
+    /// zero makes all of them.
     requests: AtomicUsize,
     next: OnceLock<Box<Slot>>,
 }
@@ -25,7 +25,8 @@ impl Slot {
         Self { pid: AtomicI32::new(VACANT), requests: AtomicUsize::new(0), next: OnceLock::new() }
     }
 
-    /// One thread at a time waits, so that none waits for an id that another has just freed.
+    /// Only one thread at a time calls `waitpid`, so that none uses an id that another has just
+    /// freed.
     fn reap_if_ended(&self) {
         let mut is_our_turn = self.requests.fetch_add(1, SeqCst) == 0;
         while is_our_turn {
@@ -40,8 +41,11 @@ impl Slot {
 }
 
 fn reap_all() {
-    iter::successors(Some(&FIRST), |slot| slot.next.get().map(Box::as_ref))
-        .for_each(Slot::reap_if_ended);
+    let mut next = Some(&FIRST);
+    while let Some(slot) = next {
+        slot.reap_if_ended();
+        next = slot.next.get().map(Box::as_ref);
+    }
 }
 
 fn is_sigchld_ignored() -> bool {
@@ -53,8 +57,9 @@ fn is_sigchld_ignored() -> bool {
     }
 }
 
+/// Reaps the child when it ends.
 pub(super) fn adopt(pid: Pid) {
-    // The kernel then reaps every child, which a handler would put an end to.
+    // While SIGCHLD is ignored the kernel reaps every child. Installing a handler would stop that.
     if is_sigchld_ignored() {
         return;
     }
@@ -70,6 +75,6 @@ pub(super) fn adopt(pid: Pid) {
     while slot.pid.compare_exchange(VACANT, pid.as_raw_pid(), SeqCst, SeqCst).is_err() {
         slot = slot.next.get_or_init(|| Box::new(Slot::new()));
     }
-    // Its signal may have come already.
+    // The child's SIGCHLD may have come before it was in the list.
     slot.reap_if_ended();
 }

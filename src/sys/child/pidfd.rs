@@ -7,10 +7,11 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use rustix::process::{Pid, Resource, getpid, getrlimit};
 
-/// This near the limit on descriptors, the rest are left to pipes and sockets.
-const SPARE_DESCRIPTORS: u64 = 16;
+/// No pidfd is opened within this many descriptors of the process's limit. Those are left for
+/// pipes and sockets.
+const RESERVED_DESCRIPTORS: u64 = 16;
 
-/// Remembered, because Valgrind prints a warning for each try.
+/// Set once the system has said that it has no pidfds, as Valgrind warns at each attempt.
 static IS_UNSUPPORTED: AtomicBool = AtomicBool::new(false);
 
 pub(crate) fn is_available() -> bool {
@@ -18,10 +19,10 @@ pub(crate) fn is_available() -> bool {
         return false;
     }
     match open(getpid()) {
-        // A new descriptor has the lowest free number.
+        // A new descriptor gets the lowest free number, which tells how many are in use.
         Ok(trial) => getrlimit(Resource::Nofile)
             .current
-            .is_none_or(|limit| trial.as_raw_fd() as u64 + SPARE_DESCRIPTORS < limit),
+            .is_none_or(|limit| trial.as_raw_fd() as u64 + RESERVED_DESCRIPTORS < limit),
         Err(error) => {
             IS_UNSUPPORTED.store(error.kind() == ErrorKind::Unsupported, Relaxed);
             false
@@ -38,7 +39,7 @@ pub(super) fn open(pid: Pid) -> io::Result<OwnedFd> {
     Ok(rustix::process::pidfd_open(pid, rustix::process::PidfdFlags::empty())?)
 }
 
-/// rustix takes neither zero nor the real-time signals.
+/// Makes the system call itself, because rustix's takes neither zero nor the real-time signals.
 #[cfg(target_os = "linux")]
 pub(super) fn signal(pidfd: &OwnedFd, signal: c_int) -> io::Result<()> {
     let (pidfd, no_info) = (pidfd.as_raw_fd(), std::ptr::null::<libc::siginfo_t>());
