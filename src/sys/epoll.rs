@@ -13,8 +13,11 @@ use super::{Batch, Events, Token};
 
 pub(super) const NAME: &str = "epoll";
 pub(super) const REARM_NAME: &str = "epoll re-arm";
+/// Whether the kernel keeps the registrations, behind a descriptor that others can wait on.
 pub(super) const HAS_QUEUE: bool = true;
+/// Whether a wait's timeout is rounded up to a millisecond.
 pub(super) const ROUNDS_TIMEOUTS: bool = true;
+/// Whether the end of each direction is reported separately.
 pub(crate) const SPLITS_HANG_UP: bool = false;
 
 pub(super) fn queue(registry: &Registry) -> io::Result<BorrowedFd<'_>> {
@@ -47,7 +50,7 @@ pub(crate) fn update(
     Ok(())
 }
 
-/// epoll reports a descriptor once per wait already.
+/// There is nothing to merge, as epoll reports a descriptor once per wait.
 pub(super) fn merge(_: &mut Batch) {}
 
 /// Ends a wait on time, where epoll's own timeout would round up to a millisecond.
@@ -61,7 +64,7 @@ impl Alarm {
         }
         let flags = TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK;
         let timer = time::timerfd_create(TimerfdClockId::Monotonic, flags)?;
-        // Edge-triggered, so it never has to be read.
+        // mio registers the timer edge-triggered, so it never has to be read.
         registry.register(&mut SourceFd(&timer.as_raw_fd()), token, Interest::READABLE)?;
         Ok(Some(Self(timer)))
     }

@@ -2,7 +2,8 @@
 
 #![allow(unsafe_code)]
 
-// `selector` is what mio waits on here. Each file offers the same few items.
+// `selector` is the file for the call that mio waits in on this system. All three files define
+// the same items.
 #[cfg_attr(mio_unsupported_force_poll_poll, path = "poll.rs")]
 #[cfg_attr(
     not(mio_unsupported_force_poll_poll),
@@ -53,22 +54,24 @@ bitflags::bitflags! {
         const FAILED = 15;
         /// Not an event: it asks for changes only, in place of level triggering.
         const EDGE = 16;
-        /// Nothing more can be sent. Only kqueue reports it, and `join_ends` takes it out.
+        /// Nothing more can be sent. Only kqueue reports it, and `join_ends` removes it.
         const WRITE_CLOSED = 32;
     }
 }
 
 impl Events {
-    /// kqueue reports the end of each direction by itself, perhaps in different waits, so
-    /// `ended` remembers them. Whoever asks for `HANG_UP` gets it once both have come.
+    /// Turns kqueue's reports into what epoll would report. kqueue reports the end of each
+    /// direction separately, perhaps in different waits, so `ended` remembers them. An interest
+    /// in `HANG_UP` is met once both directions have ended.
     #[inline]
     pub(crate) fn join_ends(self, interest: Self, ended: &mut Self) -> Self {
         const BOTH: Events = Events::PEER_CLOSED.union(Events::WRITE_CLOSED);
         *ended |= self & BOTH;
-        let is_over = match interest.contains(Self::HANG_UP) {
-            true => *ended == BOTH,
-            // All that a pipe's writer ever learns.
-            false => self.contains(Self::WRITE_CLOSED),
+        let is_over = if interest.contains(Self::HANG_UP) {
+            *ended == BOTH
+        } else {
+            // The writing end of a pipe has only this direction, so its end counts as a hang-up.
+            self.contains(Self::WRITE_CLOSED)
         };
         if is_over { Self::FAILED } else { self - Self::WRITE_CLOSED }
     }

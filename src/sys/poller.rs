@@ -14,8 +14,8 @@ const ALARM: mio::Token = mio::Token(usize::MAX - 1);
 
 /// In nanoseconds. macOS rejects very long timeouts, so a long wait is made of several.
 const LONGEST_WAIT: u64 = 24 * 60 * 60 * 1_000_000_000;
-/// Room for fewer events than this is not worth giving back.
-const SMALL: usize = 1024;
+/// An event buffer of up to this capacity is never shrunk.
+const KEPT_CAPACITY: usize = 1024;
 
 /// What a wait reported, one entry per token.
 pub(crate) type Batch = Vec<(Token, Events)>;
@@ -56,27 +56,29 @@ pub(crate) enum Wait {
     Forever,
 }
 
-/// Its times are nanoseconds on `clock`. In a forked child it touches nothing.
+/// Registers descriptors, and waits for their events. Its times are nanoseconds on `clock`. In a
+/// forked child it leaves the kernel's queue alone, as that is still the parent's.
 pub(crate) struct Poller {
     poll: mio::Poll,
     events: mio::Events,
     alarm: Option<selector::Alarm>,
-    rings_at: u64,
+    /// When the alarm was last set to fire.
+    alarm_at: u64,
     clock: Stopwatch,
     backend: Backend,
     process: Process,
 }
 
 impl Poller {
-    /// It has one descriptor so far. Nothing can interrupt it, and epoll rounds its waits up
-    /// to a millisecond.
+    /// Makes a poller that uses one descriptor. Until `add_alarm_and_waker`, no other thread can
+    /// wake it, and epoll rounds its waits up to a millisecond.
     pub(crate) fn new(backend: Backend, clock: Stopwatch) -> io::Result<Self> {
         let (process, poll) = (Process::current()?, mio::Poll::new()?);
         if backend == Backend::Native {
             selector::queue(poll.registry())?;
         }
         let events = mio::Events::with_capacity(64);
-        Ok(Self { poll, events, alarm: None, rings_at: 0, clock, backend, process })
+        Ok(Self { poll, events, alarm: None, alarm_at: 0, clock, backend, process })
     }
 
     pub(crate) fn add_alarm_and_waker(&mut self, poll_waker: &PollWaker) -> io::Result<()> {
@@ -155,7 +157,8 @@ impl Poller {
         registry.register(source, token, interest)
     }
 
-    /// Has the queue turn readable at `deadline`. Where it cannot, returns the time left.
+    /// Makes the queue's descriptor turn readable at `deadline`. If the system has no alarm, or
+    /// the deadline has passed, it returns the time left instead.
     #[cfg(feature = "tokio")]
     pub(crate) fn set_alarm(&mut self, deadline: Instant) -> io::Result<Option<Duration>> {
         self.process.check()?;
@@ -163,28 +166,34 @@ impl Poller {
         self.timeout_for(self.clock.nanos(), until.try_into().unwrap_or(u64::MAX), true)
     }
 
-    /// The timeout to poll with, so as to wake no later than `until`.
+    /// Returns the timeout that ends a poll by `until`. With `use_alarm` it sets the alarm if it
+    /// can, and then returns `None`.
     #[inline]
-    fn timeout_for(&mut self, now: u64, until: u64, rings: bool) -> io::Result<Option<Duration>> {
+    fn timeout_for(
+        &mut self,
+        now: u64,
+        until: u64,
+        use_alarm: bool,
+    ) -> io::Result<Option<Duration>> {
         let left = until.saturating_sub(now).min(LONGEST_WAIT);
-        let Some(alarm) = self.alarm.as_ref().filter(|_| rings && left > 0) else {
+        let Some(alarm) = self.alarm.as_ref().filter(|_| use_alarm && left > 0) else {
             return Ok(Some(Duration::from_nanos(left)));
         };
-        // An earlier alarm stays: a timeout that each request pushes back would
-        // otherwise cost a system call per request.
-        if self.rings_at <= now || until < self.rings_at {
+        // An alarm that fires too early is left as it is. Otherwise a timeout that each request
+        // pushes back would cost a system call per request.
+        if self.alarm_at <= now || until < self.alarm_at {
             alarm.set(self.poll.registry(), Duration::from_nanos(left))?;
-            self.rings_at = now + left;
+            self.alarm_at = now + left;
         }
         Ok(None)
     }
 
-    /// Makes room for all of `descriptors` to be ready at once. Returns whether there was far
-    /// more, which means that a peak has passed.
+    /// Sizes the event buffer so that all of `descriptors` can be reported at once. Returns true
+    /// if the buffer was far too large, which means that a peak has passed.
     #[inline]
     pub(crate) fn fit(&mut self, descriptors: usize) -> bool {
         let (room, capacity) = (2 * descriptors + 2, self.events.capacity());
-        let is_past_peak = capacity > SMALL && capacity / 16 > room;
+        let is_past_peak = capacity > KEPT_CAPACITY && capacity / 16 > room;
         if capacity < room || is_past_peak {
             self.events = mio::Events::with_capacity(room.next_power_of_two());
         }
@@ -232,7 +241,7 @@ fn decode(event: &mio::event::Event) -> Events {
     events.set(Events::READ, event.is_readable());
     events.set(Events::WRITE, event.is_writable());
     events.set(Events::WRITE_CLOSED, event.is_write_closed());
-    // mio has no accessor for EPOLLRDHUP without EPOLLIN: it looks like no flag at all.
+    // mio has no accessor for EPOLLRDHUP without EPOLLIN, so that shows as an event with no flag.
     events.set(Events::PEER_CLOSED, event.is_read_closed() || events.is_empty());
     events
 }

@@ -5,8 +5,9 @@ const INDEX_BITS: u32 = if usize::BITS == 64 { 32 } else { 22 };
 /// poller's own.
 pub(super) const FOREIGN: usize = 1 << (usize::BITS - 2);
 
-/// An index into a table, and a generation that tells its occupants apart. The kernel
-/// goes on reporting a descriptor that was closed before its removal, if a duplicate is open.
+/// An index into a table, and a generation that tells apart the entries that have had that index.
+/// Events for an old entry do come: the kernel goes on reporting a descriptor that was closed
+/// before its removal, as long as a duplicate is open.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Token(pub(super) usize);
 
