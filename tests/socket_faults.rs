@@ -1,5 +1,5 @@
-//! Errors that loopback does not produce. This binary's own `accept4`, `sendto` and
-//! `sendmmsg` stand in for libc's, and fail on request.
+//! Errors that loopback does not produce. This binary's own `accept4`, `sendto`, `sendmmsg`
+//! and `recvmmsg` stand in for libc's, and fail on request.
 
 #![cfg(all(target_os = "linux", target_env = "gnu"))]
 
@@ -12,6 +12,7 @@ use std::net;
 
 use aeloop::net::{TcpListener, UdpSocket};
 use aeloop::{Handle, spawn, time};
+use futures::FutureExt;
 
 use common::*;
 
@@ -21,6 +22,12 @@ thread_local! {
     /// Lets `accept4` take a client off the backlog at the descriptor limit.
     static SPARE: Cell<Option<std::fs::File>> = const { Cell::new(None) };
     static REFUSES_RUNS: Cell<bool> = const { Cell::new(false) };
+    /// How many calls of `sendmmsg` began with a run.
+    static RUNS: Cell<usize> = const { Cell::new(0) };
+    /// For a slow link: how many more messages `sendmmsg` takes before it would block.
+    static LINK_ROOM: Cell<Option<c_uint>> = const { Cell::new(None) };
+    /// How many more calls of `recvmmsg` are interrupted.
+    static INTERRUPTIONS: Cell<usize> = const { Cell::new(0) };
 }
 
 fn fail(errno: c_int) -> c_int {
@@ -85,11 +92,33 @@ unsafe extern "C" fn sendmmsg(
 ) -> c_int {
     // SAFETY: the caller passes at least one message.
     let is_run = unsafe { (*messages).msg_hdr.msg_controllen > 0 };
+    RUNS.set(RUNS.get() + usize::from(is_run));
+    let count = count.min(LINK_ROOM.get().unwrap_or(count));
+    if count == 0 {
+        return fail(libc::EAGAIN);
+    }
+    LINK_ROOM.set(LINK_ROOM.get().map(|room| room - count));
     match next_fault().or((is_run && REFUSES_RUNS.get()).then_some(libc::EIO)) {
         Some(errno) => fail(errno),
         // SAFETY: the arguments are the caller's.
         None => unsafe { libc::syscall(libc::SYS_sendmmsg, fd, messages, count, flags) as c_int },
     }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn recvmmsg(
+    fd: c_int,
+    messages: *mut libc::mmsghdr,
+    count: c_uint,
+    flags: c_int,
+    timeout: *mut libc::timespec,
+) -> c_int {
+    if INTERRUPTIONS.get() > 0 {
+        INTERRUPTIONS.set(INTERRUPTIONS.get() - 1);
+        return fail(libc::EINTR);
+    }
+    // SAFETY: the arguments are the caller's.
+    unsafe { libc::syscall(libc::SYS_recvmmsg, fd, messages, count, flags, timeout) as c_int }
 }
 
 /// Returns the address, and a log with an entry for each connection.
@@ -187,6 +216,7 @@ fn send_three(is_batched: bool, trouble: impl Fn(&Handle) + Clone + Send + 'stat
         let (el, losses) = with_losses(builder);
         let [sender, receiver] = [(); 2].map(|()| UdpSocket::bind("127.0.0.1:0").unwrap());
         sender.set_batched(is_batched).unwrap();
+        receiver.set_batched(is_batched).unwrap();
         let address = receiver.local_addr().unwrap();
         spawn(async move {
             for index in 0..3 {
@@ -221,4 +251,106 @@ fn a_batch_that_would_block_leaves_once_the_socket_is_writable() {
 #[test]
 fn a_run_that_the_kernel_refuses_is_sent_singly() {
     send_three(true, |_| REFUSES_RUNS.set(true));
+}
+
+#[test]
+fn a_batch_that_blocks_on_a_writable_socket_does_not_spin() {
+    send_three(true, |el| {
+        FAULT.set((libc::EAGAIN, usize::MAX));
+        assert_rests(el);
+        FAULT.set((0, 0));
+    });
+}
+
+#[test]
+fn an_interrupted_call_loses_no_datagram() {
+    for is_batched in [false, true] {
+        send_three(is_batched, |_| {
+            FAULT.set((libc::EINTR, 5));
+            INTERRUPTIONS.set(5);
+        });
+    }
+}
+
+fn batched_socket() -> UdpSocket {
+    let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
+    socket.set_batched(true).unwrap();
+    socket
+}
+
+#[test]
+fn without_segmenting_a_batch_is_one_call_with_no_run() {
+    each_loop(|el| {
+        let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
+        let peer = net::UdpSocket::bind("127.0.0.1:0").unwrap();
+        socket.set_segmenting(false);
+        socket.set_batched(true).unwrap();
+        for (calls, runs) in [(1, 0), (2, 1)] {
+            for index in 0..20 {
+                let target = peer.local_addr().unwrap();
+                socket.send_to(&[index], target).now_or_never().unwrap().unwrap();
+            }
+            el.run().unwrap();
+            for index in 0..20 {
+                let mut buffer = [0; 2];
+                assert_eq!((peer.recv(&mut buffer).unwrap(), buffer[0]), (1, index));
+            }
+            assert_eq!(el.stats().sends, calls);
+            // An emulator may have no `UDP_SEGMENT`.
+            assert!(RUNS.get() == runs || (RUNS.get() == 0 && cfg!(not(target_arch = "x86_64"))));
+            socket.set_segmenting(true);
+        }
+    });
+}
+
+#[test]
+fn on_a_slow_link_a_datagram_is_not_overtaken_for_ever() {
+    for has_barrier in [false, true] {
+        each_builder(move |builder| {
+            let el = builder.output_barrier(has_barrier).build().unwrap();
+            let mut peers = [(); 2].map(|()| net::UdpSocket::bind("127.0.0.1:0").unwrap());
+            peers.sort_by_key(|peer| peer.local_addr().unwrap().port());
+            let [busy, quiet] = peers.each_ref().map(|peer| peer.local_addr().unwrap());
+            spawn(async move {
+                let socket = batched_socket();
+                for index in 0..2000 {
+                    let target = if index == 500 { quiet } else { busy };
+                    socket.send_to(&[0; 1200], target).await.unwrap();
+                }
+            });
+            // The queue holds 219 of these, so the one for the high port must have left by then.
+            while el.stats().writes < 1500 {
+                LINK_ROOM.set(Some(1));
+                el.turn().unwrap();
+            }
+            peers[1].set_nonblocking(true).unwrap();
+            assert_eq!(peers[1].recv(&mut [0; 1200]).unwrap(), 1200);
+            LINK_ROOM.set(None);
+        });
+    }
+}
+
+#[test]
+fn write_with_waits_until_a_slow_link_has_taken_the_earlier_datagrams() {
+    each_loop(|el| {
+        let mut peers = [(); 2].map(|()| net::UdpSocket::bind("127.0.0.1:0").unwrap());
+        peers.sort_by_key(|peer| peer.local_addr().unwrap().port());
+        let [low, high] = peers.each_ref().map(|peer| peer.local_addr().unwrap());
+        let socket = std::rc::Rc::new(batched_socket());
+        LINK_ROOM.set(Some(0));
+        for length in 1..=3 {
+            socket.send_to(&[0; 3][..length], high).now_or_never().unwrap().unwrap();
+        }
+        let direct = spawn(with!(socket => async move { socket.write_with(|_| Ok(())).await }));
+        for _ in 0..3 {
+            el.turn().unwrap();
+            assert!(!direct.is_finished());
+            socket.send_to(b"later", low).now_or_never().unwrap().unwrap();
+            LINK_ROOM.set(Some(1));
+            el.turn().unwrap();
+        }
+        el.block_on(direct).unwrap().unwrap();
+        assert_eq!([(); 3].map(|()| peers[1].recv(&mut [0; 8]).unwrap()), [1, 2, 3]);
+        LINK_ROOM.set(None);
+    });
 }

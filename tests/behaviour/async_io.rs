@@ -357,3 +357,44 @@ fn a_reader_that_always_declines_does_not_spin_beside_a_blocked_writer() {
         assert!(turns < 200, "{turns} turns");
     });
 }
+
+/// Linux calls an unconnected sender writable whatever its receiver holds, and raises a new edge
+/// for each send that fails.
+#[cfg(target_os = "linux")]
+#[test]
+fn a_send_to_a_stalled_unix_datagram_receiver_does_not_spin_and_recovers() {
+    use std::os::linux::net::SocketAddrExt;
+    use std::os::unix::net::{SocketAddr, UnixDatagram};
+
+    each_loop(|el| {
+        let name = format!("aeloop-stalled-{}-{}", std::process::id(), el.backend_name());
+        let address = SocketAddr::from_abstract_name(name).unwrap();
+        let receiver = UnixDatagram::bind_addr(&address).unwrap();
+        // One sender's own buffer may fill first, so go on until a new sender gets nothing in.
+        let fill_from_a_new_sender = || {
+            let other = UnixDatagram::unbound().unwrap();
+            other.set_nonblocking(true).unwrap();
+            (0..100_000).take_while(|_| other.send_to_addr(b"x", &address).is_ok()).count()
+        };
+        while fill_from_a_new_sender() > 0 {}
+
+        let sender = Async::new(UnixDatagram::unbound().unwrap()).unwrap();
+        let calls = Cell::new(0);
+        let send = || {
+            sender.write_with(|socket| {
+                calls.set(calls.get() + 1);
+                socket.send_to_addr(b"y", &address)
+            })
+        };
+        el.block_on(timeout(ms(200), send())).unwrap_err();
+        assert!(calls.get() < 150, "{} calls", calls.get());
+        assert_eq!(el.stats().timers, 0);
+
+        // No event tells the sender of this.
+        after(&el, ms(20), move |el| {
+            receiver.recv(&mut [0]).unwrap();
+            after(el, LATE, move |_| drop(receiver));
+        });
+        assert_eq!(el.block_on(send()).unwrap(), 1);
+    });
+}

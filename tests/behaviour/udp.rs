@@ -1,5 +1,8 @@
 //! UDP sockets: polling, peeking, many waiters, and batching.
 
+mod descriptor;
+mod load;
+
 use std::cell::Cell;
 use std::future::poll_fn;
 use std::io::ErrorKind;
@@ -64,6 +67,21 @@ fn a_peek_leaves_the_whole_datagram_and_polls_exchange_one() {
             let received = el.block_on(poll_fn(|cx| ours.poll_recv_from(cx, &mut long)));
             assert_eq!((received.unwrap(), &long[..5]), ((5, sender), &b"hello"[..]));
             assert!(ours.recv(&mut long).now_or_never().is_none());
+        }
+    });
+}
+
+#[test]
+fn a_receive_into_an_empty_buffer_waits_for_a_datagram() {
+    each_loop(|el| {
+        for is_batched in [false, true] {
+            let ((socket, address), (peer, sender)) = (socket(is_batched), peer());
+            assert!(socket.peek(&mut []).now_or_never().is_none());
+            assert!(socket.recv(&mut []).now_or_never().is_none());
+            peer.send_to(b"hello", address).unwrap();
+            assert_eq!(el.block_on(socket.peek_from(&mut [])).unwrap(), (0, sender));
+            assert_eq!(el.block_on(socket.recv_from(&mut [])).unwrap(), (0, sender));
+            assert!(socket.recv_from(&mut []).now_or_never().is_none());
         }
     });
 }

@@ -112,3 +112,20 @@ fn a_child_forked_by_a_hook_does_not_wait_on_its_parents_poller() {
         });
     });
 }
+
+#[test]
+fn a_child_that_looks_at_a_batched_socket_does_not_send_its_parents_queue() {
+    in_child_process(|| {
+        each_loop(|el| {
+            let socket = aeloop::net::UdpSocket::bind("127.0.0.1:0").unwrap();
+            let peer = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
+            socket.set_batched(true).unwrap();
+            let send = socket.send_to(b"once", peer.local_addr().unwrap());
+            futures::FutureExt::now_or_never(send).unwrap().unwrap();
+            in_fork(|| assert!(socket.get_ref().ttl().is_ok()));
+            assert!(aeloop::wait(&peer, Ready::READABLE, ms(5)).unwrap().is_empty());
+            el.run().unwrap();
+            assert_eq!(peer.recv(&mut [0; 8]).unwrap(), 4);
+        });
+    });
+}
