@@ -96,12 +96,12 @@ impl Builder {
         self
     }
 
-    /// Lets the loop send between two handlers, timers or task polls, once replies have waited
-    /// longer than sending them would take. It is off by default, and on under [`run`](crate::run).
+    /// Lets the loop send between two handlers, timers or task polls, once waiting has cost more
+    /// than the sends would. It is off by default, and on under [`run`](crate::run).
     ///
     /// Without it, a finished reply waits for every other handler of its turn. Turn it on if
-    /// handlers compute. Quick handlers, pipelines and wide fan-outs still get one send for
-    /// each connection and turn.
+    /// handlers compute. The loop notes how often an early send costs an extra one, and waits
+    /// longer where it does, so pipelines and fan-outs keep their batching.
     ///
     /// The loop never sends in the middle of a handler or a poll. But output may now leave
     /// before the [before-sleep hooks](Handle::before_sleep) have run, so a hook that commits

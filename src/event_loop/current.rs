@@ -12,21 +12,21 @@ struct ThreadState {
 }
 
 thread_local! {
-    // Without a destructor this stays usable while the thread exits. It is empty
-    // once the last loop has gone.
+    // It has no destructor, so that other destructors can use it while the thread exits.
+    // Nothing leaks, as it is empty once the last loop has gone.
     static THREAD: ManuallyDrop<RefCell<ThreadState>> =
         const { ManuallyDrop::new(RefCell::new(ThreadState { entered: None, loops: Vec::new() })) };
 }
 
 #[inline]
 fn with_state<R>(f: impl FnOnce(&mut ThreadState) -> R) -> R {
-    // Unlike `with`, this is inlined.
+    // The compiler inlines `try_with`, but not `with`.
     THREAD.try_with(|state| f(&mut state.borrow_mut())).expect("it has no destructor")
 }
 
 pub(super) fn add_loop(handle: &Handle) {
     with_state(|state| {
-        // A loop that a forked child has taken over is added a second time.
+        // After a fork the list has the parent's loops, and perhaps this very one.
         state.loops.retain(|other| !other.is_inherited() && !Rc::ptr_eq(&other.core, &handle.core));
         state.loops.push(handle.clone());
     });
@@ -105,7 +105,8 @@ fn no_current_loop() -> ! {
          `Handle::enter`, or make this call inside `block_on`"
     );
     panic!(
-        "there is no aeloop event loop on this thread: create one with `EventLoop::new()` and make \
-         this call inside `block_on`, or reach another thread's loop through its `Remote`"
+        "there is no aeloop event loop on this thread: make this call inside the `async` block \
+         given to `aeloop::run`, or create a loop with `EventLoop::new()` and make it inside \
+         `block_on`, or reach another thread's loop through its `Remote`"
     );
 }

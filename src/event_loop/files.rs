@@ -3,7 +3,7 @@
 use std::io;
 use std::rc::{Rc, Weak};
 
-use super::turn::{Driver, take_current};
+use super::turn::{Driver, pop};
 use super::{Flags, Handle, Source};
 use crate::sys::{Batch, Events, Token};
 use crate::tables::clock::Nanos;
@@ -125,17 +125,28 @@ impl Handle {
         if flags.contains(Flags::FILES) {
             count = events.len() + self.core.injected.borrow().len();
             for &(token, ready) in &events {
+                self.flush_if_due();
                 self.dispatch(token, ready);
             }
             events.clear();
-            for source in take_current(&self.core.injected) {
-                if let Some(source) = source.upgrade() {
-                    source.dispatch(Events::empty());
-                }
+            if !self.core.injected.borrow().is_empty() {
+                self.dispatch_injected();
             }
         }
         self.core.event_list.set(events);
         count
+    }
+
+    fn dispatch_injected(&self) {
+        let count = self.core.injected.borrow().len();
+        for _ in 0..count {
+            // The flush comes before the pop, so that no source is lost if it panics.
+            self.flush_if_due();
+            let Some(source) = pop(&self.core.injected) else { break };
+            if let Some(source) = source.upgrade() {
+                source.dispatch(Events::empty());
+            }
+        }
     }
 
     #[inline]

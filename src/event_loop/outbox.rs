@@ -3,6 +3,7 @@
 mod barrier;
 mod buffers;
 mod drain;
+mod early;
 
 use std::any::Any;
 use std::cell::{Cell, OnceCell, RefCell};
@@ -12,6 +13,7 @@ use std::time::Duration;
 
 use barrier::Barrier;
 pub(super) use drain::deadline_after;
+use early::EarlyFlush;
 
 use super::turn::take_current;
 use super::{Builder, Source};
@@ -33,6 +35,7 @@ pub(crate) struct Outbox {
     /// When the loop must wake for another flush, or `NEVER`.
     retry_at: Cell<Nanos>,
     barrier: Barrier,
+    early: EarlyFlush,
 
     /// Bytes in the streams' output buffers.
     buffered: Total,
@@ -58,6 +61,7 @@ impl Outbox {
             is_flush_requested: Cell::new(false),
             retry_at: Cell::new(NEVER),
             barrier: Barrier::default(),
+            early: EarlyFlush::default(),
             buffered: Total::default(),
             datagrams: Total::default(),
             unconsumed: Total::default(),
@@ -72,6 +76,7 @@ impl Outbox {
 
     pub(super) fn configure(&self, config: &Builder) {
         self.max_buffered.set(config.max_buffered);
+        self.early.is_on.set(config.flush_early && !config.output_barrier);
     }
 
     /// Has the next flush visit `source`. It does not keep the loop awake: `request_flush` does.
@@ -114,6 +119,9 @@ impl Outbox {
         // A source that cannot finish asks for both of these again.
         self.is_flush_requested.set(false);
         self.retry_at.set(NEVER);
+        if self.early.is_on.get() {
+            return self.flush_and_settle(committed);
+        }
         for source in take_current(&self.listed) {
             if let Some(source) = source.upgrade() {
                 source.flush(committed);

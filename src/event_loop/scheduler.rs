@@ -8,7 +8,7 @@ use std::{panic, thread};
 
 use slice::Slice;
 
-use super::turn::{Driver, take_current};
+use super::turn::{Driver, pop, take_current};
 use super::{Flags, Handle, guest};
 use crate::insight::{Report, Work, panic_message};
 use crate::tables::clock::{NEVER, Nanos};
@@ -58,7 +58,12 @@ impl Handle {
 
     fn run_posted(&self) -> usize {
         let mut slice = Slice::new(0);
-        for (closure, origin) in take_current(&self.tasks().posted) {
+        let posted = &self.tasks().posted;
+        let count = posted.borrow().len();
+        for _ in 0..count {
+            // The flush comes before the pop, so that no closure is lost if it panics.
+            self.flush_if_due();
+            let Some((closure, origin)) = pop(posted) else { break };
             let started = self.start_timing();
             closure();
             self.end_timing(started, Work::Posted, origin);
@@ -77,7 +82,11 @@ impl Handle {
         } else {
             Slice::new(table.queued())
         };
-        while let Some(mut runnable) = table.pop() {
+        loop {
+            if self.flushes_early() && table.queued() > 0 {
+                self.flush_if_due();
+            }
+            let Some(mut runnable) = table.pop() else { break };
             self.core.counters.task_polls.add(1);
             budget.refill();
             let started = self.start_timing();
@@ -180,6 +189,7 @@ impl Handle {
             if self.is_closed() || tasks.table.is_aborted(task.slot()) {
                 return Poll::Ready(Poll::Pending);
             }
+            self.core.counters.task_polls.add(1);
             poll(&mut Context::from_waker(&task.waker())).map(Poll::Ready)
         });
         match polled {

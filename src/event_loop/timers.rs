@@ -151,6 +151,9 @@ impl Timers {
 
     /// Returns false if the pass has no timer left.
     fn run_next(&self, el: &Handle) -> bool {
+        if el.flushes_early() && self.table.borrow_mut().first_due().is_some() {
+            el.flush_if_due();
+        }
         let (key, callback) = match self.table.borrow_mut().start_next() {
             Some((key, Action::Call(callback))) => (key, Some(Rc::clone(callback))),
             Some((key, Action::Wake(_))) => (key, None),

@@ -107,9 +107,12 @@ impl Driver<'_> {
 /// Pops as many items as the queue has now, one at a time. The queue is not borrowed between
 /// items, so the code that an item runs may add to it, nest a turn or panic, and nothing is lost.
 pub(super) fn take_current<T>(queue: &RefCell<VecDeque<T>>) -> impl Iterator<Item = T> {
-    (0..queue.borrow().len()).map_while(|_| {
-        let queue = &mut *queue.borrow_mut();
-        crate::registry::trim(queue);
-        queue.pop_front()
-    })
+    (0..queue.borrow().len()).map_while(|_| pop(queue))
+}
+
+/// Takes the first item, and gives back the queue's memory once a peak has passed.
+pub(super) fn pop<T>(queue: &RefCell<VecDeque<T>>) -> Option<T> {
+    let queue = &mut *queue.borrow_mut();
+    crate::registry::trim(queue);
+    queue.pop_front()
 }

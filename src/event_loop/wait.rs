@@ -1,12 +1,13 @@
 //! Steps 3 and 4 of a turn: choosing how long to wait, and waiting.
 
 use std::io;
+use std::ops::ControlFlow;
 use std::time::Duration;
 
 use super::turn::Driver;
 use super::{Flags, Handle};
 use crate::sys::{Batch, Wait};
-use crate::tables::clock::{NEVER, Nanos};
+use crate::tables::clock::{NEVER, Nanos, nanos};
 
 /// How long a poll may block.
 #[derive(Clone, Copy)]
@@ -110,10 +111,9 @@ impl Handle {
         let mut events = self.core.event_list.take();
         let mut asleep_since = None;
         if let Timeout::Until(until) = timeout {
-            self.tasks().inbox().listen();
             let now = clock.real.nanos();
             asleep_since = Some(now);
-            self.poll_files(now, until, driver, &mut events)?;
+            self.sleep(now, until, driver, &mut events)?;
         } else {
             self.poll_files(0, 0, driver, &mut events)?;
         }
@@ -137,5 +137,51 @@ impl Handle {
             }
         }
         Ok(events)
+    }
+
+    /// Blocks from `now` to `until` at most, after a spin if the settings ask for one.
+    #[inline]
+    fn sleep(
+        &self,
+        mut now: Nanos,
+        until: Nanos,
+        driver: &Driver<'_>,
+        events: &mut Batch,
+    ) -> io::Result<()> {
+        if !self.config().spin_before_sleep.is_zero() {
+            match self.spin(now, until, driver, events)? {
+                ControlFlow::Break(()) => return Ok(()),
+                ControlFlow::Continue(later) => now = later,
+            }
+        }
+        self.tasks().inbox().listen();
+        self.poll_files(now, until, driver, events)
+    }
+
+    /// Polls without blocking, for as long as `spin_before_sleep` allows. It breaks if the wait
+    /// is over, and otherwise returns the time.
+    #[inline(never)]
+    fn spin(
+        &self,
+        mut now: Nanos,
+        until: Nanos,
+        driver: &Driver<'_>,
+        events: &mut Batch,
+    ) -> io::Result<ControlFlow<(), Nanos>> {
+        let (clock, inbox) = (self.clock(), self.tasks().inbox());
+        // If the inbox has mail already, the spin could not tell when more comes.
+        if !self.core.was_busy.get() || clock.is_manual() || inbox.is_pending() {
+            return Ok(ControlFlow::Continue(now));
+        }
+        let end = now.saturating_add(nanos(self.config().spin_before_sleep));
+        while now < end {
+            self.poll_files(0, 0, driver, events)?;
+            now = clock.real.nanos();
+            // A poll hides another thread's wake among its events, so the inbox is asked.
+            if !events.is_empty() || inbox.is_pending() || now >= until {
+                return Ok(ControlFlow::Break(()));
+            }
+        }
+        Ok(ControlFlow::Continue(now))
     }
 }

@@ -156,7 +156,7 @@ impl<A> TimerTable<A> {
     }
 
     /// Skips timers that were cancelled or reset after they came due.
-    fn first_due(&mut self) -> Option<Key> {
+    pub(crate) fn first_due(&mut self) -> Option<Key> {
         loop {
             let key = *self.due.front()?;
             if self.entry(key).is_some_and(|entry| entry.state == State::Due) {

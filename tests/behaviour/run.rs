@@ -1,0 +1,95 @@
+//! `aeloop::run`: a loop for one future, and what becomes of the rest when that ends.
+
+use std::future::pending;
+use std::io::Read;
+use std::thread;
+
+use aeloop::task::yield_now;
+use aeloop::{Handle, spawn};
+use futures::AsyncWriteExt;
+
+use crate::common::*;
+
+#[test]
+fn what_is_left_over_is_dropped_and_the_loop_is_gone() {
+    with_time_limit("run".into(), || {
+        let log = Log::new();
+        let note = |name| on_drop(with!(log => move || log.push(name)));
+        let (task, timer, handler) = (note("task"), note("timer"), note("handler"));
+        let output = aeloop::run(async {
+            spawn(async move { (pending::<()>().await, task) });
+            after(&Handle::current(), LATE, move |_| drop(timer));
+            let (stream, peer) = local_stream();
+            stream.on_data(move |_, _, data| {
+                let _owned = (&handler, &peer);
+                Ok(data.len())
+            });
+            yield_now().await;
+            7
+        });
+        assert_eq!((output, log.take()), (7, vec!["task", "timer", "handler"]));
+        assert!(Handle::try_current().is_none());
+    });
+}
+
+#[test]
+fn accepted_output_gets_longer_than_the_second_of_a_drop() {
+    with_time_limit("run".into(), || {
+        let reader = aeloop::run(async {
+            let (stream, mut peer) = tcp_stream();
+            stream.writer().write_all(&pattern(4 * MIB)).unwrap();
+            thread::spawn(move || {
+                thread::sleep(ms(1500));
+                let mut bytes = Vec::new();
+                peer.read_to_end(&mut bytes).map(|_| bytes)
+            })
+        });
+        assert!(reader.join().unwrap().unwrap() == pattern(4 * MIB));
+    });
+}
+
+#[test]
+fn a_task_that_streams_is_stopped_and_its_peer_gets_all_that_was_accepted() {
+    with_time_limit("run".into(), || {
+        let writes = Log::new();
+        let reader = aeloop::run(async {
+            let (mut stream, peer) = tcp_stream();
+            spawn(with!(writes => async move {
+                loop {
+                    writes.push(stream.write(&[0; 4096]).await.unwrap());
+                }
+            }));
+            yield_now().await;
+            read_in_background(peer)
+        });
+        let accepted: usize = writes.take().iter().sum();
+        assert!(accepted > 0);
+        assert_eq!(reader.join().unwrap().len(), accepted);
+    });
+}
+
+#[test]
+fn its_loop_flushes_early() {
+    let seen = aeloop::run(async {
+        let (stream, peer) = local_stream();
+        let writer = stream.writer();
+        spawn(async move {
+            writer.write_all(b"reply").unwrap();
+            thread::sleep(ms(1));
+        });
+        spawn(async move { (available(&peer), peer) }).await.unwrap().0
+    });
+    assert_eq!(seen, b"reply");
+}
+
+#[cfg(not(miri))]
+#[test]
+fn it_panics_with_the_cause_if_no_loop_can_be_made() {
+    in_child_process(|| {
+        let limit = libc::rlimit { rlim_cur: 3, rlim_max: 3 };
+        // SAFETY: the pointer is valid for the call.
+        assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &limit) }, 0);
+        let text = panic_text(|| aeloop::run(async {}));
+        assert!(text.contains("cannot make an event loop: Too many open files"), "{text}");
+    });
+}
