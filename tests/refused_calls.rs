@@ -10,7 +10,7 @@ use std::io::Write;
 use std::net::Shutdown;
 use std::thread;
 
-use aeloop::net::copy_bidirectional;
+use aeloop::net::{UdpSocket, copy_bidirectional};
 
 use common::*;
 
@@ -62,4 +62,35 @@ fn a_copy_goes_on_where_only_the_splice_out_of_the_pipe_is_refused() {
         assert_eq!((counts, losses.len()), ((MIB as u64, 0), 0));
         assert!(passed.join().unwrap() == pattern(MIB));
     });
+}
+
+#[test]
+fn a_batched_socket_goes_on_without_sendmmsg_or_recvmmsg() {
+    for call in [libc::SYS_sendmmsg, libc::SYS_recvmmsg] {
+        for errno in [libc::EPERM, libc::ENOSYS, libc::EINVAL, libc::EACCES] {
+            each_builder(move |builder| {
+                let (el, losses) = with_losses(builder);
+                let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
+                let address = socket.local_addr().unwrap();
+                socket.set_batched(true).unwrap();
+                if !refuse(call, errno) {
+                    return;
+                }
+                el.block_on(async {
+                    // A datagram's own error is still told apart from the refusal.
+                    socket.send_to(&vec![0; 70_000], address).await.unwrap();
+                    for index in 0..50 {
+                        socket.send_to(&[index], address).await.unwrap();
+                    }
+                    let mut buffer = [0; 8];
+                    assert_eq!(socket.peek_from(&mut buffer).await.unwrap(), (1, address));
+                    for index in 0..50 {
+                        let received = socket.recv_from(&mut buffer).await.unwrap();
+                        assert_eq!((received, buffer[0]), ((1, address), index));
+                    }
+                });
+                assert_eq!(losses.take(), [70_000]);
+            });
+        }
+    }
 }

@@ -354,3 +354,17 @@ fn write_with_waits_until_a_slow_link_has_taken_the_earlier_datagrams() {
         LINK_ROOM.set(None);
     });
 }
+
+/// A firewall's answer to one datagram has the same number as a sandbox's refusal of the call.
+#[test]
+fn a_datagram_that_is_not_permitted_does_not_end_batching() {
+    each_loop(|el| {
+        let (socket, peer) = (batched_socket(), net::UdpSocket::bind("127.0.0.1:0").unwrap());
+        for _ in 0..20 {
+            socket.send_to(b"x", peer.local_addr().unwrap()).now_or_never().unwrap().unwrap();
+        }
+        FAULT.set((libc::EPERM, 1));
+        el.run().unwrap();
+        assert_eq!(el.stats().sends, 1);
+    });
+}
