@@ -20,6 +20,7 @@ use aeloop::{EventLoop, spawn};
 use common::*;
 
 thread_local!(static IS_SHORT_OF_BUFFERS: Cell<bool> = const { Cell::new(false) });
+thread_local!(static IS_NEXT_SEND_INTERRUPTED: Cell<bool> = const { Cell::new(false) });
 
 fn fail(errno: c_int) -> c_int {
     // SAFETY: the pointer is to this thread's `errno`.
@@ -45,6 +46,9 @@ extern "C" fn shutdown(fd: c_int, how: c_int) -> c_int {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn send(fd: c_int, bytes: *const c_void, length: usize, flags: c_int) -> isize {
+    if IS_NEXT_SEND_INTERRUPTED.take() {
+        return fail(libc::EINTR) as isize;
+    }
     if IS_SHORT_OF_BUFFERS.get() {
         return fail(libc::ENOBUFS) as isize;
     }
@@ -84,6 +88,17 @@ fn a_shortage_of_buffers_passes_without_an_error_or_a_spin() {
         IS_SHORT_OF_BUFFERS.set(false);
         el.run().unwrap();
         assert_eq!(available(&peer), b"reply");
+    });
+}
+
+#[test]
+fn an_interrupted_send_is_made_again() {
+    each_loop(|el| {
+        let (stream, peer) = local_stream();
+        IS_NEXT_SEND_INTERRUPTED.set(true);
+        stream.writer().write_all(b"reply").unwrap();
+        el.run_until_idle().unwrap();
+        assert_eq!((available(&peer), IS_NEXT_SEND_INTERRUPTED.get()), (b"reply".to_vec(), false));
     });
 }
 

@@ -75,6 +75,8 @@ fn a_relay_delivers_what_came_before_a_reset_and_never_passes_a_part_for_the_who
     });
 }
 
+type Outcome = io::Result<(u64, u64)>;
+
 struct Relay {
     el: EventLoop,
     losses: Log<usize>,
@@ -83,7 +85,7 @@ struct Relay {
     families: [Family; 2],
     restart: mpsc::UnboundedSender<()>,
     has_restarted: Cell<bool>,
-    outcome: Rc<Cell<Option<io::Result<(u64, u64)>>>>,
+    outcome: Rc<Cell<Option<Outcome>>>,
 }
 
 impl Relay {
@@ -145,7 +147,7 @@ impl Relay {
 
     /// Both peers finish, and read all that there is, `pace` bytes a turn. Returns the result of
     /// the copy.
-    fn wind_down(&self, pace: usize) -> io::Result<(u64, u64)> {
+    fn wind_down(&self, pace: usize) -> Outcome {
         self.peers.iter().for_each(Peer::finish);
         while self.el.stats().tasks + self.el.stats().watches > 0 {
             let has_read = self.peers.each_ref().map(|peer| peer.read(pace)).contains(&true);
