@@ -34,7 +34,10 @@ impl Handle {
     /// # std::io::Result::Ok(())
     /// ```
     pub fn run_until_idle(&self) -> io::Result<()> {
-        while self.turn()? > 0 || self.outbox().is_flush_requested() {}
+        while self.turn()? > 0
+            || self.outbox().is_flush_requested()
+            || self.timers().has_batch_due()
+        {}
         Ok(())
     }
 

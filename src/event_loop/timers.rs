@@ -43,10 +43,12 @@ pub(crate) struct Timers {
 
 impl Timers {
     pub(super) fn new(clock: Clock, host: Rc<Host>) -> Self {
+        let table =
+            if clock.is_manual() { TimerTable::without_batches() } else { TimerTable::new() };
         Self {
             clock,
             host,
-            table: RefCell::new(TimerTable::new()),
+            table: RefCell::new(table),
             is_closed: Cell::new(false),
             clock_holds: Cell::new(0),
             socket_token: Rc::new(()),
@@ -134,6 +136,11 @@ impl Timers {
                 Action::Call(callback) => drop(callback),
             });
         }
+    }
+
+    /// Whether the next pass has pushed-back timers to move.
+    pub(super) fn has_batch_due(&self) -> bool {
+        self.table.borrow().has_batch_due(self.clock.latest())
     }
 
     /// Runs the timers that are due now, and returns how many. Those that they arm must wait.

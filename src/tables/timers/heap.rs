@@ -42,7 +42,8 @@ impl Heap {
     pub(super) fn remove(&mut self, slot: usize) {
         let hole = self.positions[slot] as usize;
         let last = self.nodes.len() - 1;
-        // Not `pop`: copying a node that was just written in parts stalls the processor.
+        // The node is read field by field. `pop` would copy it whole, which stalls the processor
+        // if its fields were written only just now.
         let Node { deadline, key: Key { id, slot } } = self.nodes[last];
         self.nodes.truncate(last);
         if hole < last {
@@ -72,7 +73,7 @@ impl Heap {
         }
     }
 
-    /// Takes the node in parts, which travel in registers.
+    /// It takes the fields of a node, and not a `Node`, so that they are passed in registers.
     #[inline]
     fn sift_up(&mut self, mut hole: usize, deadline: u64, key: Key) {
         let node = Node { deadline, key };

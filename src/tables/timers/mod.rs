@@ -1,17 +1,19 @@
 //! Timers with exact deadlines, ordered by deadline and then by creation.
 
 mod heap;
+mod pushed_back;
 mod slots;
 
 use std::collections::VecDeque;
 
 use heap::{Heap, Node};
+use pushed_back::PushedBack;
 use slots::Slots;
 
 /// A table this small is not worth shrinking.
 const SMALL: usize = 4096;
 
-/// The id is never reused, so it also tells a slot's occupants apart.
+/// Names a timer. The id is never reused, so a key cannot reach a later timer in the same slot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Key {
     pub(crate) id: u64,
@@ -27,11 +29,14 @@ impl Key {
 
 #[derive(Clone, Copy, PartialEq)]
 enum State {
-    /// The heap may have an earlier deadline: a timer that is pushed back keeps its
-    /// place until that matters.
     Armed {
         deadline: u64,
     },
+    /// Armed, but still in the heap under an earlier deadline.
+    PushedBack {
+        deadline: u64,
+    },
+    /// In the current pass.
     Due,
     /// Out of the heap, so that a nested turn neither runs it nor spins on it.
     Running {
@@ -48,7 +53,10 @@ struct Entry<A> {
 pub(crate) struct TimerTable<A> {
     entries: Slots<Entry<A>>,
     heap: Heap,
-    /// The current pass. Timers armed during it go to the heap, and so wait.
+    pushed_back: PushedBack,
+    /// False if every pass must run all that is due, however long that takes.
+    moves_in_batches: bool,
+    /// The current pass. Timers that are armed during it go to the heap, and so wait for the next.
     due: VecDeque<Key>,
     next_id: u64,
     removed_since_shrink: usize,
@@ -59,10 +67,17 @@ impl<A> TimerTable<A> {
         Self {
             entries: Slots::new(),
             heap: Heap::default(),
+            pushed_back: PushedBack::new(),
+            moves_in_batches: true,
             due: VecDeque::new(),
             next_id: 0,
             removed_since_shrink: 0,
         }
+    }
+
+    /// For a manual clock, which may pass any number of deadlines between two turns.
+    pub(crate) fn without_batches() -> Self {
+        Self { moves_in_batches: false, ..Self::new() }
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -95,7 +110,7 @@ impl<A> TimerTable<A> {
 
     #[inline]
     pub(crate) fn remove(&mut self, key: Key) -> Option<A> {
-        if let State::Armed { .. } = self.entry(key)?.state {
+        if let State::Armed { .. } | State::PushedBack { .. } = self.entry(key)?.state {
             self.heap.remove(key.slot());
         }
         self.removed_since_shrink = self.removed_since_shrink.saturating_add(1);
@@ -108,8 +123,14 @@ impl<A> TimerTable<A> {
         match &mut entry.state {
             State::Running { reset_to } => *reset_to = Some(deadline),
             State::Due => self.arm(key, deadline),
-            State::Armed { deadline: old } if *old <= deadline => *old = deadline,
-            State::Armed { .. } => {
+            State::PushedBack { deadline: old } if *old <= deadline => *old = deadline,
+            &mut State::Armed { deadline: old } if old <= deadline => {
+                entry.state = State::PushedBack { deadline };
+                if self.moves_in_batches {
+                    self.pushed_back.add(key.slot, old);
+                }
+            }
+            State::Armed { .. } | State::PushedBack { .. } => {
                 self.heap.remove(key.slot());
                 self.arm(key, deadline);
             }
@@ -122,40 +143,73 @@ impl<A> TimerTable<A> {
         self.heap.push(deadline, key);
     }
 
+    /// When the next pass has something to do.
     pub(crate) fn next_deadline(&mut self) -> Option<u64> {
-        self.first_deadline(u64::MAX)
+        let timer = self.first_deadline(u64::MAX);
+        match self.pushed_back.next_batch_at(self.entries.capacity()) {
+            Some(batch) => Some(batch.min(timer.unwrap_or(u64::MAX))),
+            None => timer,
+        }
     }
 
-    /// The nearest deadline, unless it is after `limit`.
+    /// No timer is due before the result. It is `None` if no timer is due by `limit`.
     #[inline]
     pub(crate) fn first_deadline(&mut self, limit: u64) -> Option<u64> {
-        self.first_due().map(|_| 0).or_else(|| Some(self.first_armed(limit)?.deadline))
+        if self.first_due().is_some() {
+            return Some(0);
+        }
+        self.first_node(limit).map(|node| node.deadline)
     }
 
-    /// Moves timers that were pushed back to their places, as far as they are in the way.
+    /// The top of the heap, unless it is after `limit`. Pushed-back timers are first moved out of
+    /// the way, unless there are so many that they must wait for their batch.
     #[inline]
-    fn first_armed(&mut self, limit: u64) -> Option<Node> {
+    fn first_node(&mut self, limit: u64) -> Option<Node> {
         loop {
             let node = self.heap.first().filter(|node| node.deadline <= limit)?;
-            match self.entries[node.key.slot()].state {
-                State::Armed { deadline } if deadline > node.deadline => {
-                    self.heap.remove(node.key.slot());
-                    self.heap.push(deadline, node.key);
-                }
-                _ => return Some(node),
+            if self.pushed_back.is_long() || !self.move_if_pushed_back(node.key.slot) {
+                return Some(node);
             }
         }
     }
 
+    /// Gives a pushed-back timer its right place. Returns whether the slot had one.
+    #[inline]
+    fn move_if_pushed_back(&mut self, slot: u32) -> bool {
+        let Some(&mut Entry { id, state: State::PushedBack { deadline }, .. }) =
+            self.entries.get_mut(slot as usize)
+        else {
+            return false;
+        };
+        self.heap.remove(slot as usize);
+        self.arm(Key { id, slot }, deadline);
+        true
+    }
+
+    /// Whether pushed-back timers are waiting to be moved, and so may hide some that are due.
+    pub(crate) fn has_batch_due(&self, now: u64) -> bool {
+        self.pushed_back.next_batch_at(self.entries.capacity()).is_some_and(|time| time <= now)
+    }
+
+    /// Takes the timers that are due at `now` out of the heap, for `start_next`.
     pub(crate) fn begin_pass(&mut self, now: u64) {
-        while let Some(Node { key, .. }) = self.first_armed(now) {
+        if self.has_batch_due(now) {
+            for slot in self.pushed_back.take_batch() {
+                self.move_if_pushed_back(slot);
+            }
+        }
+        while let Some(Node { key, .. }) = self.first_node(now) {
+            if let State::PushedBack { .. } = self.entries[key.slot()].state {
+                // The timers behind it wait for its batch, which keeps them in order.
+                return;
+            }
             self.heap.remove(key.slot());
             self.entries[key.slot()].state = State::Due;
             self.due.push_back(key);
         }
     }
 
-    /// Skips timers that were cancelled or reset after they came due.
+    /// The next timer of the pass. It skips those that were cancelled or reset after they came due.
     pub(crate) fn first_due(&mut self) -> Option<Key> {
         loop {
             let key = *self.due.front()?;
@@ -175,8 +229,8 @@ impl<A> TimerTable<A> {
         Some((key, &entry.action))
     }
 
-    /// Arms a running timer again or removes it. A cancel or reset made while it
-    /// ran beats `next`.
+    /// Arms a running timer again or removes it. A cancel or a reset that was made while it
+    /// ran overrides `next`.
     pub(crate) fn finish(&mut self, key: Key, next: Option<u64>) -> Option<A> {
         let State::Running { reset_to } = self.entry(key)?.state else { return None };
         let Some(deadline) = reset_to.or(next) else { return self.remove(key) };
@@ -184,8 +238,11 @@ impl<A> TimerTable<A> {
         None
     }
 
-    /// Gives memory back after a peak, at a cost that the removals have paid for.
+    /// Gives memory back after a peak. It waits for many removals, so its cost is spread over them.
     pub(crate) fn shrink(&mut self) {
+        if self.pushed_back.is_long() && self.len() == 0 {
+            self.pushed_back = PushedBack::new();
+        }
         crate::registry::trim(&mut self.due);
         let eighth = self.entries.capacity() / 8;
         if eighth > SMALL / 8 && self.len() < eighth && self.removed_since_shrink >= eighth {
@@ -198,6 +255,7 @@ impl<A> TimerTable<A> {
 
     pub(crate) fn drain(&mut self) -> Vec<A> {
         self.heap = Heap::default();
+        self.pushed_back = PushedBack::new();
         self.due = VecDeque::new();
         self.entries.drain().map(|entry| entry.action).collect()
     }
