@@ -1,7 +1,10 @@
 //! Real time as a count of nanoseconds. Converting from `Instant` would take a sixth of the time
 //! that arming a timer does.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
+
+/// A stopwatch shows this much when it starts, so that earlier instants have a number too.
+const HEAD_START: Duration = Duration::from_secs(30 * 365 * 24 * 60 * 60);
 
 /// Counts nanoseconds since `origin`.
 #[derive(Clone, Copy)]
@@ -9,6 +12,11 @@ pub(crate) struct Stopwatch {
     pub(crate) origin: Instant,
     #[cfg(target_os = "linux")]
     origin_nanos: u64,
+}
+
+impl Stopwatch {
+    /// The reading at the moment of `start`.
+    pub(crate) const AT_START: u64 = HEAD_START.as_nanos() as u64;
 }
 
 /// The clock that `Instant` reads.
@@ -29,19 +37,20 @@ impl Stopwatch {
             (after - before, origin, before.midpoint(after))
         };
         let (_, origin, origin_nanos) = (0..8).map(bracket).min().expect("there are eight");
-        Self { origin, origin_nanos }
+        let origin_nanos = origin_nanos.wrapping_sub(Self::AT_START);
+        Self { origin: origin - HEAD_START, origin_nanos }
     }
 
     #[inline]
     pub(crate) fn nanos(&self) -> u64 {
-        monotonic_nanos() - self.origin_nanos
+        monotonic_nanos().wrapping_sub(self.origin_nanos)
     }
 }
 
 #[cfg(not(target_os = "linux"))]
 impl Stopwatch {
     pub(crate) fn start() -> Self {
-        Self { origin: Instant::now() }
+        Self { origin: Instant::now() - HEAD_START }
     }
 
     #[inline]

@@ -1,4 +1,4 @@
-//! The loop's time, real or manual, as nanoseconds since the loop was made.
+//! The loop's time, real or manual, in nanoseconds since an origin long before the loop.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
@@ -7,7 +7,7 @@ use crate::sys::Stopwatch;
 
 pub(crate) type Nanos = u64;
 
-/// A deadline that never comes. Later ones than 584 years are cut down to it.
+/// A deadline that never comes. Any that is more than five centuries away becomes this.
 pub(crate) const NEVER: Nanos = Nanos::MAX;
 
 #[inline]
@@ -24,7 +24,8 @@ pub(crate) struct Clock {
 
 impl Clock {
     pub(crate) fn new(manual: bool) -> Self {
-        Self { real: Stopwatch::start(), manual, latest: Cell::new(0), cached: Cell::new(0) }
+        let start = Cell::new(Stopwatch::AT_START);
+        Self { real: Stopwatch::start(), manual, latest: start.clone(), cached: start }
     }
 
     pub(crate) fn is_manual(&self) -> bool {

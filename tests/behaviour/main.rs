@@ -12,6 +12,7 @@ mod budget;
 mod connecting;
 mod connection;
 mod copy;
+mod deadlines;
 mod fairness;
 mod flush_early;
 mod flushing;
