@@ -33,12 +33,12 @@ impl<H: Clone> Hooks<H> {
         self.entries.pop_front().map(|(_, hook)| hook)
     }
 
-    /// Begins a walk over the hooks that exist now.
+    /// Begins a walk over the hooks that exist now. A walk is the range of ids still to visit.
     pub(crate) fn walk(&self) -> Range<u64> {
         0..self.entries.back().map_or(0, |(last, _)| last + 1)
     }
 
-    /// Leaves `walk` empty once there is no hook left in it.
+    /// Returns the walk's next hook, and moves past it. With no hook left, it empties the walk.
     pub(crate) fn next(&self, walk: &mut Range<u64>) -> Option<H> {
         let index = self.entries.partition_point(|&(id, _)| id < walk.start);
         let found = self.entries.get(index).filter(|(id, _)| *id < walk.end);

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
-/// The sum of its tallies.
+/// The number of bytes in many buffers, each of which has a `Tally`.
 #[derive(Default)]
 pub(crate) struct Total(Rc<Cell<usize>>);
 

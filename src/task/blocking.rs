@@ -20,6 +20,7 @@ use crate::unwind::catch;
 /// that has finished keeps its result. Work that is running goes on, but its task is
 /// cancelled without waiting for it. Dropping the loop aborts every job, and so does
 /// [`shutdown`](crate::EventLoop::shutdown): await the jobs that must finish first.
+/// Only [`JoinSet::shutdown`](super::JoinSet::shutdown) waits for aborted jobs to end.
 ///
 /// A [manual clock](crate::Builder::manual_clock) does not jump while a job is queued or
 /// running. So a job that is parked until a timer fires stops that clock for good.
@@ -50,8 +51,18 @@ impl Handle {
         &self,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> JoinHandle<T> {
+        self.spawn_job(work, ())
+    }
+
+    /// Like `spawn_blocking`. `guard` is dropped once the job has ended or can no longer begin.
+    #[track_caller]
+    pub(super) fn spawn_job<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+        guard: impl Send + 'static,
+    ) -> JoinHandle<T> {
         let number = self.tasks().new_job_number();
-        let result = start(self.clone(), Purpose::UserJobs, number, work);
+        let result = start(self.clone(), Purpose::UserJobs, number, work, guard);
         let task = self.spawn(async {
             result.await.unwrap_or_else(|error| {
                 panic!("could not start a thread for `spawn_blocking`: {error}")
@@ -62,14 +73,14 @@ impl Handle {
     }
 }
 
-/// Runs a name lookup on the current loop's threads for those. It needs no task, and
+/// Runs a name lookup on the pool that the current loop keeps for lookups. It needs no task, and
 /// dropping the future removes a lookup that has not begun.
 pub(crate) async fn run_lookup<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> io::Result<T> {
     let el = Handle::current();
     let number = el.tasks().new_job_number();
-    start(el, Purpose::Lookups, number, work).await
+    start(el, Purpose::Lookups, number, work, ()).await
 }
 
 fn pool(el: &Handle, purpose: Purpose) -> &Pool {
@@ -82,12 +93,18 @@ fn start<T: Send + 'static>(
     purpose: Purpose,
     number: u64,
     work: impl FnOnce() -> T + Send + 'static,
+    guard: impl Send + 'static,
 ) -> impl Future<Output = io::Result<T>> {
     let (sender, receiver) = oneshot::channel();
     let job = move || drop(sender.send(catch(work)));
-    // The outer catch is for destructors, which would otherwise end the thread.
-    let job = Box::new(move || drop(catch(job)));
+    let job = Box::new(move || {
+        // An output that nobody takes is dropped here, and its panic must not end the thread.
+        drop(catch(job));
+        drop(guard);
+    });
     let submitted = el.check_open().and_then(|()| pool(&el, purpose).submit(number, job));
+    // These last as long as the future: a manual clock stands still, and dropping the future
+    // takes a job that has not begun out of the queue.
     let waiting =
         (el.hold_clock(), scopeguard::guard(el, move |el| drop(pool(&el, purpose).remove(number))));
     async move {

@@ -1,7 +1,6 @@
 //! Waiting for a task's outcome.
 
 use std::any::Any;
-use std::marker::PhantomData;
 use std::pin::Pin;
 use std::sync::{Mutex, PoisonError};
 use std::task::{Context, Poll, ready};
@@ -11,10 +10,9 @@ use futures_core::FusedFuture;
 
 use crate::event_loop::Handle;
 use crate::insight::panic_message;
-use crate::tables::tasks::{Outcome, Payload};
+use crate::tables::tasks::{BoxTask, Outcome, Payload};
 
-/// The slot of a handle whose outcome has been taken. An `Option` would keep the
-/// handle out of registers.
+/// The slot of a handle whose outcome has been taken. An `Option` would make the handle larger.
 const JOINED: usize = usize::MAX;
 
 /// The right to await or abort a task. Dropping it detaches the task, which goes
@@ -34,15 +32,19 @@ const JOINED: usize = usize::MAX;
 pub struct JoinHandle<T> {
     el: Handle,
     pub(super) slot: usize,
-    output: PhantomData<fn() -> T>,
+    /// Made for the task's own output type. `T` may since have been coerced to a supertype,
+    /// which a downcast would not recognise.
+    take_output: fn(&Handle, BoxTask) -> T,
+}
+
+impl<T: 'static> JoinHandle<T> {
+    #[inline]
+    pub(super) fn new(el: Handle, slot: usize) -> Self {
+        Self { el, slot, take_output: |el, task| el.tasks().take_output(task) }
+    }
 }
 
 impl<T> JoinHandle<T> {
-    #[inline]
-    pub(super) fn new(el: Handle, slot: usize) -> Self {
-        Self { el, slot, output: PhantomData }
-    }
-
     /// Cancels the task: it is not polled again, and the loop drops its future in
     /// place of the next poll. A task that has finished keeps its outcome.
     pub fn abort(&self) {
@@ -75,7 +77,7 @@ impl<T: 'static> Future for JoinHandle<T> {
         let outcome = ready!(self.el.tasks().poll_join(self.slot, cx.waker()));
         self.slot = JOINED;
         Poll::Ready(match outcome {
-            Outcome::Returned(task) => Ok(self.el.tasks().take_output(task)),
+            Outcome::Returned(task) => Ok((self.take_output)(&self.el, task)),
             Outcome::Panicked(payload) => Err(JoinError { panic: Some(Mutex::new(payload)) }),
             Outcome::Cancelled => Err(JoinError { panic: None }),
         })

@@ -2,7 +2,7 @@
 
 use std::future::poll_fn;
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, Wake, Waker};
 use std::{fmt, mem, panic};
 
@@ -10,7 +10,8 @@ use futures_channel::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use futures_core::Stream;
 use slab::Slab;
 
-use super::{AbortHandle, JoinError, JoinHandle, spawn, spawn_blocking};
+use super::{AbortHandle, JoinError, JoinHandle, spawn};
+use crate::event_loop::{Cost, Handle};
 
 /// An empty set keeps room for this many tasks.
 const KEPT: usize = 1024;
@@ -38,14 +39,60 @@ pub struct JoinSet<T> {
     /// The keys of the tasks that have finished.
     finished: UnboundedReceiver<usize>,
     sender: UnboundedSender<usize>,
+    /// Made for the first blocking job.
+    jobs: Option<Arc<Jobs>>,
 }
 
-/// The waker that a task's end calls, once.
-struct Announce(usize, UnboundedSender<usize>);
+/// Counts a set's blocking jobs. One that is running goes on after its task has been cancelled.
+#[derive(Default)]
+struct Jobs(Mutex<JobCount>);
 
-impl Wake for Announce {
+#[derive(Default)]
+struct JobCount {
+    unfinished: usize,
+    /// The task that waits in `shutdown`.
+    waker: Option<Waker>,
+}
+
+impl Jobs {
+    fn lock(&self) -> MutexGuard<'_, JobCount> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Counts one job, until the guard is dropped.
+    fn add(self: Arc<Self>) -> impl Send + 'static {
+        self.lock().unfinished += 1;
+        scopeguard::guard(self, |jobs| {
+            let mut count = jobs.lock();
+            count.unfinished -= 1;
+            let waker = count.waker.take();
+            drop(count);
+            if let Some(waker) = waker {
+                waker.wake();
+            }
+        })
+    }
+
+    fn poll_finished(&self, cx: &Context<'_>) -> Poll<()> {
+        let mut count = self.lock();
+        if count.unfinished == 0 {
+            return Poll::Ready(());
+        }
+        count.waker = Some(cx.waker().clone());
+        Poll::Pending
+    }
+}
+
+/// The waker of one task's `JoinHandle`. The task's end calls it, once.
+struct OnFinish {
+    key: usize,
+    sender: UnboundedSender<usize>,
+}
+
+impl Wake for OnFinish {
     fn wake(self: Arc<Self>) {
-        let _ = self.1.unbounded_send(self.0);
+        // This fails only if the set has been dropped.
+        let _ = self.sender.unbounded_send(self.key);
     }
 }
 
@@ -54,7 +101,7 @@ impl<T> JoinSet<T> {
     #[must_use]
     pub fn new() -> Self {
         let (sender, finished) = mpsc::unbounded();
-        Self { tasks: Slab::new(), finished, sender }
+        Self { tasks: Slab::new(), finished, sender, jobs: None }
     }
 
     /// Returns how many tasks have not been joined, finished or not.
@@ -71,7 +118,9 @@ impl<T> JoinSet<T> {
 
     /// [Aborts](JoinHandle::abort) every task. They stay in the set, to be joined.
     pub fn abort_all(&mut self) {
-        self.tasks.iter().for_each(|(_, task)| task.abort());
+        for (_, task) in &self.tasks {
+            task.abort();
+        }
     }
 
     /// Empties the set, and lets its tasks go on.
@@ -91,7 +140,7 @@ impl<T: 'static> JoinSet<T> {
         self.insert(spawn(future))
     }
 
-    /// Spawns [blocking work](spawn_blocking) into the set.
+    /// Spawns [blocking work](super::spawn_blocking) into the set.
     ///
     /// # Panics
     ///
@@ -101,11 +150,15 @@ impl<T: 'static> JoinSet<T> {
     where
         T: Send,
     {
-        self.insert(spawn_blocking(work))
+        let guard = Arc::clone(self.jobs.get_or_insert_default()).add();
+        self.insert(Handle::current().spawn_job(work, guard))
     }
 
     fn insert(&mut self, mut task: JoinHandle<T>) -> AbortHandle {
-        let waker = Waker::from(Arc::new(Announce(self.tasks.vacant_key(), self.sender.clone())));
+        let waker = Waker::from(Arc::new(OnFinish {
+            key: self.tasks.vacant_key(),
+            sender: self.sender.clone(),
+        }));
         // A dropped loop cancels a new task at once.
         if task.is_finished() {
             waker.wake();
@@ -117,8 +170,8 @@ impl<T: 'static> JoinSet<T> {
         handle
     }
 
-    /// Waits for a task to finish, and takes it out of the set. Returns `None` at once if
-    /// the set is empty.
+    /// Waits for a task to finish, and takes it out of the set. Returns `None` if the set is
+    /// empty.
     ///
     /// # Cancel safety
     ///
@@ -135,6 +188,14 @@ impl<T: 'static> JoinSet<T> {
 
     /// Polls for [`join_next`](Self::join_next). Only the latest waker is woken.
     pub fn poll_join_next(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<T, JoinError>>> {
+        match Handle::try_current() {
+            // Without the budget, a loop on a full or an empty set would never yield.
+            Some(el) => el.tasks().budgeted(cx, Cost::Buffered, |cx| self.poll_finished(cx)),
+            None => self.poll_finished(cx),
+        }
+    }
+
+    fn poll_finished(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<T, JoinError>>> {
         if self.is_empty() {
             return Poll::Ready(None);
         }
@@ -148,7 +209,7 @@ impl<T: 'static> JoinSet<T> {
         }
         match Pin::new(&mut task).poll(&mut Context::from_waker(Waker::noop())) {
             Poll::Ready(outcome) => outcome,
-            Poll::Pending => unreachable!("only a finished task is announced"),
+            Poll::Pending => unreachable!("only a finished task sends its key"),
         }
     }
 
@@ -174,10 +235,24 @@ impl<T: 'static> JoinSet<T> {
     }
 
     /// Aborts every task, and waits until all have been dropped. Their outputs and
-    /// panics are ignored.
+    /// panics are ignored. A blocking job that has begun cannot be stopped, so this waits for
+    /// it to end, even if it was aborted earlier.
+    ///
+    /// ```
+    /// aeloop::run(async {
+    ///     let mut set = aeloop::task::JoinSet::new();
+    ///     set.spawn(std::future::pending::<()>());
+    ///     set.shutdown().await;
+    ///     assert!(set.is_empty());
+    /// });
+    /// ```
     pub async fn shutdown(&mut self) {
         self.abort_all();
         while self.join_next().await.is_some() {}
+        if let Some(jobs) = &self.jobs {
+            let _clock = Handle::try_current().map(|el| el.hold_clock());
+            poll_fn(|cx| jobs.poll_finished(cx)).await;
+        }
     }
 }
 
@@ -191,7 +266,9 @@ impl<T> Default for JoinSet<T> {
 impl<F: Future + 'static> FromIterator<F> for JoinSet<F::Output> {
     fn from_iter<I: IntoIterator<Item = F>>(futures: I) -> Self {
         let mut set = Self::new();
-        futures.into_iter().for_each(|future| drop(set.spawn(future)));
+        for future in futures {
+            set.spawn(future);
+        }
         set
     }
 }

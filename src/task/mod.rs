@@ -74,6 +74,15 @@ impl Handle {
 /// # Panics
 ///
 /// If there is no current loop when it is polled.
+///
+/// ```
+/// aeloop::run(async {
+///     for _chunk in 0..100 {
+///         // Compute for a while, and then let the loop serve others.
+///         aeloop::task::yield_now().await;
+///     }
+/// });
+/// ```
 pub async fn yield_now() {
     let el = Handle::current();
     let turn = el.turns();
@@ -119,7 +128,7 @@ pub async fn committed() {
     assert!(committed.is_ok(), "`committed` was polled after its event loop had been dropped");
 }
 
-/// For an operation that can fail without ever waiting, so that retrying it yields.
+/// Spends budget for an operation that can fail without waiting, so that a retry loop yields.
 pub(crate) async fn spend_budget() {
     let el = Handle::current();
     poll_fn(|cx| el.tasks().budgeted(cx, Cost::SystemCall, |_| Poll::Ready(()))).await;

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use futures_core::FusedFuture;
 
-use crate::event_loop::Handle;
+use crate::event_loop::{Cost, Handle};
 use crate::tables::clock::Nanos;
 use crate::tables::timers::Key;
 
@@ -64,8 +64,9 @@ pub struct Sleep {
     timer: Option<Key>,
     has_ended: bool,
     is_timeout: bool,
+    /// In how many turns a timeout has been polled since its timer fired.
     turns_waited: u8,
-    /// The last bits of the number of the last such turn.
+    /// The low bits of the number of the last of those turns.
     last_turn: u32,
 }
 
@@ -83,8 +84,7 @@ impl Sleep {
         }
     }
 
-    /// Makes the sleep outlast work that was done by its deadline, but that a busy loop
-    /// has not seen yet.
+    /// Makes the sleep wait past its deadline until the loop has seen all that arrived in time.
     #[inline]
     pub(crate) fn into_timeout(mut self) -> Self {
         self.is_timeout = true;
@@ -97,7 +97,19 @@ impl Sleep {
         self.el.clock().instant_at(self.deadline)
     }
 
-    /// Moves the deadline, whether or not the sleep has ended.
+    /// Moves the deadline, whether or not the sleep has ended. Pushing it back is cheaper than
+    /// making a new sleep.
+    ///
+    /// ```
+    /// use aeloop::time::{now, sleep};
+    /// use std::time::Duration;
+    ///
+    /// aeloop::run(async {
+    ///     let mut idle = sleep(Duration::from_secs(60));
+    ///     idle.reset(now() + Duration::from_millis(1));
+    ///     idle.await;
+    /// });
+    /// ```
     #[inline]
     pub fn reset(&mut self, deadline: Instant) {
         self.reset_to(self.el.clock().nanos_at(deadline));
@@ -109,12 +121,16 @@ impl Sleep {
         self.timer = self.timer.filter(|&key| self.el.timers().reset(key, deadline));
     }
 
-    /// For a sleep whose timer has fired.
-    fn poll_end(&mut self, cx: &Context<'_>) -> Poll<()> {
+    /// Polls a sleep whose timer has fired. A timeout ends only once the loop has caught up.
+    fn poll_end(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        if self.has_ended {
+            // It is ready for ever, so a task that loops on it must be made to yield.
+            return self.el.tasks().budgeted(cx, Cost::Buffered, |_| Poll::Ready(()));
+        }
         let turn = self.el.turns() as u32;
         self.turns_waited = self.turns_waited.saturating_add(u8::from(turn != self.last_turn));
         self.last_turn = turn;
-        self.has_ended |= !self.is_timeout
+        self.has_ended = !self.is_timeout
             || self.turns_waited > CATCH_UP_TURNS
             || self.el.tasks().has_caught_up(self.deadline)
             || self.el.is_closed();

@@ -52,14 +52,14 @@ impl Handle {
         self.timer_id(self.timers().arm(self.clock().after(delay), Action::Call(callback)))
     }
 
-    /// Ends a timer at once; from its own callback, whatever that returns. Returns
-    /// whether it was a live timer of this loop.
+    /// Ends a timer at once. Called from the timer's own callback, it overrides what that
+    /// returns. Returns whether it was a live timer of this loop.
     pub fn cancel_timer(&self, id: TimerId) -> bool {
         id == self.timer_id(id.key) && self.timers().cancel(id.key)
     }
 
-    /// Moves a timer's deadline to `delay` from now; from its own callback, whatever
-    /// that returns. Returns whether it was a live timer of this loop.
+    /// Moves a timer's deadline to `delay` from now. Called from the timer's own callback, it
+    /// overrides what that returns. Returns whether it was a live timer of this loop.
     ///
     /// ```
     /// use std::time::Duration;
@@ -78,7 +78,7 @@ impl Handle {
         TimerId { key, serial: self.serial() }
     }
 
-    /// Adds a timer of a socket's own.
+    /// Adds a timer that a socket needs for itself. No `shutdown` waits for it.
     #[track_caller]
     pub(crate) fn add_socket_timer(
         &self,

@@ -257,3 +257,22 @@ fn a_second_loop_inside_a_task_finishes_on_the_first_ones_sockets() {
         assert_eq!(sender.sent(), 1000);
     });
 }
+
+#[test]
+fn a_loop_on_a_sleep_that_has_ended_yields_and_every_poll_is_counted() {
+    each_loop(|el| {
+        let mut sleep = aeloop::time::sleep(ms(0));
+        let mut work = pin!(async {
+            for _ in 0..20_000 {
+                (&mut sleep).await;
+            }
+        });
+        let mut polls = 0;
+        el.block_on(poll_fn(|cx| {
+            polls += 1;
+            work.as_mut().poll(cx)
+        }));
+        assert!(el.stats().turns >= 5 && polls > el.stats().turns, "{:?}", el.stats());
+        assert_eq!(el.stats().task_polls, polls);
+    });
+}

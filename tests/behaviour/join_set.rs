@@ -1,6 +1,7 @@
 //! `JoinSet` and `AbortHandle`.
 
 use std::future::pending;
+use std::sync::{Arc, mpsc};
 
 use aeloop::task::JoinSet;
 use aeloop::time::{sleep, timeout};
@@ -103,4 +104,49 @@ fn an_abort_handle_never_reaches_a_later_task_in_its_slot() {
             futures::executor::block_on(later).unwrap();
         }
     });
+}
+
+#[test]
+fn joining_a_full_or_an_empty_set_yields() {
+    const JOINS: usize = 20_000;
+    for tasks in [JOINS, 0] {
+        each_builder(move |builder| {
+            let el = builder.build().unwrap();
+            let mut set: JoinSet<()> = (0..tasks).map(|_| async {}).collect();
+            el.run_until_idle().unwrap();
+            let join = async {
+                for _ in 0..JOINS {
+                    assert_eq!(set.join_next().await.is_some(), tasks > 0);
+                }
+            };
+            assert!(turns_during(&el, || el.block_on(join)) >= 4);
+        });
+    }
+}
+
+#[test]
+fn only_shutdown_waits_for_a_job_that_is_running() {
+    for is_joined_first in [false, true] {
+        each_builder(move |builder| {
+            let el = builder.max_blocking_threads(1).build().unwrap();
+            let ((begin, begun), (finish, gate)) = (mpsc::channel(), mpsc::channel::<()>());
+            let output = Arc::new(());
+            let mut set = JoinSet::new();
+            set.spawn_blocking(with!(output => move || {
+                begin.send(()).unwrap();
+                gate.recv().unwrap();
+                output
+            }));
+            set.spawn_blocking(|| unreachable!("it was aborted before it began"));
+            begun.recv().unwrap();
+            if is_joined_first {
+                set.abort_all();
+                assert!(el.block_on(set.join_next()).unwrap().unwrap_err().is_cancelled());
+            }
+            assert!(el.block_on(timeout(ms(20), set.shutdown())).is_err());
+            finish.send(()).unwrap();
+            el.block_on(set.shutdown());
+            assert_eq!(Arc::strong_count(&output), 1);
+        });
+    }
 }

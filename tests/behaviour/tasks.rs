@@ -190,3 +190,13 @@ fn a_nested_turn_neither_wakes_its_task_nor_loses_its_wake() {
         assert_eq!(polls.len(), 2);
     });
 }
+
+#[test]
+fn a_join_handle_that_was_coerced_to_a_supertype_yields_the_output() {
+    use aeloop::task::JoinHandle;
+    each_loop(|el| {
+        let task: JoinHandle<fn(&str) -> usize> = el.spawn(async { str::len as fn(&str) -> usize });
+        let task: JoinHandle<fn(&'static str) -> usize> = task;
+        assert_eq!(el.block_on(task).unwrap()("abc"), 3);
+    });
+}

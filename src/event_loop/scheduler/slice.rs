@@ -3,14 +3,16 @@
 use crate::event_loop::Handle;
 use crate::tables::clock::Nanos;
 
-/// How long a slice may run tasks that were runnable when it began. Cutting them
-/// short only makes the next poll report their descriptors again.
+/// How long a slice may run tasks that were runnable when it began. It is long, because ending
+/// sooner gains little: the next poll would only report their descriptors again.
 const ROUND_LIMIT: Nanos = 4_000_000;
 /// How long it may run once it has reached tasks woken during the slice.
 const CHAIN_LIMIT: Nanos = 500_000;
-/// How long it runs even if a timer is due, or one that always is would throttle tasks.
+/// How long it runs even if a timer is due. Otherwise a timer that is always due would starve
+/// the tasks.
 const LEAST_SLICE: Nanos = 20_000;
-/// Polls between looks at the clock. The stride grows while polls are quick.
+/// The stride is the number of polls between two readings of the clock. It doubles while a whole
+/// stride takes less than `QUICK_STRIDE`.
 const FIRST_STRIDE: usize = 4;
 const MAX_STRIDE: usize = 128;
 const QUICK_STRIDE: Nanos = 10_000;
@@ -18,8 +20,10 @@ const QUICK_STRIDE: Nanos = 10_000;
 const MANUAL_SLICE: usize = 1024;
 
 pub(super) struct Slice {
+    /// How many tasks were runnable when the slice began.
     round: usize,
     pub(super) done: usize,
+    /// The clock is next read when `done` reaches this.
     next_look: usize,
     stride: usize,
     first_look: Option<Nanos>,
@@ -38,7 +42,7 @@ impl Slice {
         }
     }
 
-    /// For polls that are likely to be slow: the clock is read from the first one on.
+    /// A slice that reads the clock after its very first poll, as its polls are likely to be slow.
     pub(super) fn watched(round: usize, now: Nanos) -> Self {
         Self { next_look: 1, stride: 1, first_look: Some(now), last_look: now, ..Self::new(round) }
     }
@@ -58,7 +62,8 @@ impl Slice {
         let now = el.clock().now();
         let is_quick = now - self.last_look < QUICK_STRIDE;
         self.stride = if is_quick { MAX_STRIDE.min(self.stride * 2) } else { 1 };
-        (self.next_look, self.last_look) = (self.done + self.stride, now);
+        self.next_look = self.done + self.stride;
+        self.last_look = now;
         let limit = if self.done < self.round { ROUND_LIMIT } else { CHAIN_LIMIT };
         let elapsed = now - *self.first_look.get_or_insert(now);
         elapsed < LEAST_SLICE || (elapsed < limit && el.due_deadline().is_none())

@@ -104,6 +104,7 @@ impl TaskTable {
         Some(Runnable { task, origin, address, aborted })
     }
 
+    /// Puts a pending task back. `is_woken` says that it woke itself during the poll.
     #[inline(always)]
     pub(crate) fn suspend(&self, index: usize, task: Option<BoxTask>, is_woken: bool) {
         let table = &mut *self.table.borrow_mut();
@@ -122,7 +123,7 @@ impl TaskTable {
         table.queued == 1 && slot.state == State::Queued && slot.address == address
     }
 
-    /// For a task that is queued, or at the end of its poll.
+    /// Makes a task idle, whether it is queued or has just been polled.
     pub(crate) fn forget_wake(&self, index: usize) {
         let table = &mut *self.table.borrow_mut();
         if table.slots[index].state == State::Queued {
@@ -131,7 +132,8 @@ impl TaskTable {
         table.slots[index].state = State::Idle;
     }
 
-    /// Returns who waits for the outcome, or the outcome if nobody can.
+    /// Stores the outcome, and returns the waker of the task that awaits it. If the task is
+    /// detached, nobody can take the outcome, and it comes back as the error.
     #[inline(always)]
     pub(crate) fn finish(&self, index: usize, outcome: Outcome) -> Result<Option<Waker>, Outcome> {
         let table = &mut *self.table.borrow_mut();
@@ -182,7 +184,7 @@ impl TaskTable {
         (slot.state != State::Free && !slot.state.is_finished()).then_some(slot.serial)
     }
 
-    /// Frees the slot once it yields the outcome.
+    /// Returns the outcome and frees the slot, or else stores `waker`.
     #[inline]
     pub(crate) fn poll_join(&self, index: usize, waker: &Waker) -> Poll<Outcome> {
         let mut table = self.table.borrow_mut();
@@ -196,7 +198,7 @@ impl TaskTable {
         Poll::Pending
     }
 
-    /// Gives up on the outcome. Returns whether that was all there was to do.
+    /// Gives up on the outcome. Returns false if `abandon` must follow.
     #[inline]
     pub(crate) fn detach(&self, index: usize) -> bool {
         let slot = &mut self.table.borrow_mut().slots[index];
@@ -222,7 +224,7 @@ impl TaskTable {
         table.vacate(index);
     }
 
-    /// Queues a `block_on` again if a nested turn, which cannot poll it, popped it.
+    /// Queues the future of a `block_on` again, if a nested turn popped it and could not poll it.
     pub(crate) fn requeue_if_skipped(&self, index: usize) {
         let table = &mut *self.table.borrow_mut();
         let state = &mut table.slots[index].state;

@@ -7,10 +7,11 @@ use std::task::{Context, Poll, ready};
 
 use super::Payload;
 
-/// The most that finished tasks keep, in all and each.
+/// The most memory that the cache holds.
 const CACHE_BYTES: usize = 512 << 10;
+/// The allocation of a larger task is not kept.
 const LARGEST_CACHED: usize = 2048;
-/// Few enough types to search one by one.
+/// The cache keeps so few types of task that it can search them one by one.
 const MAX_TYPES: usize = 16;
 
 pub(crate) type BoxTask = Pin<Box<dyn Task>>;
@@ -47,8 +48,8 @@ struct FreeLists {
 impl AllocationCache {
     #[inline]
     pub(crate) fn boxed<F: Future + 'static>(&self, future: F) -> BoxTask {
-        let spare = self.0.borrow_mut().take();
-        let mut task = spare.unwrap_or_else(Stage::empty);
+        let cached = self.0.borrow_mut().take();
+        let mut task = cached.unwrap_or_else(Stage::empty);
         task.set(Stage::Running { future });
         task
     }
@@ -57,20 +58,20 @@ impl AllocationCache {
 impl FreeLists {
     #[inline]
     fn find<F: Future + 'static>(&mut self) -> Option<&mut FreeList<F>> {
-        self.by_type.iter_mut().find_map(|shelf| shelf.downcast_mut())
+        self.by_type.iter_mut().find_map(|list| list.downcast_mut())
     }
 
     #[inline]
     fn take<F: Future + 'static>(&mut self) -> Option<Pin<Box<Stage<F>>>> {
         let cost = Stage::<F>::COST?;
-        let spare = self.find().and_then(Vec::pop);
-        if spare.is_some() {
+        let cached = self.find().and_then(Vec::pop);
+        if cached.is_some() {
             self.bytes -= cost;
         } else if self.bytes > CACHE_BYTES / 2 || self.by_type.len() >= MAX_TYPES {
-            // The room is taken by other types, which may never be spawned again.
+            // Other types fill the cache, and may never be spawned again, so it starts afresh.
             *self = Self::default();
         }
-        spare
+        cached
     }
 
     #[inline]
@@ -80,14 +81,14 @@ impl FreeLists {
         };
         self.bytes += cost;
         match self.find() {
-            Some(shelf) => shelf.push(task),
+            Some(list) => list.push(task),
             None => self.by_type.push(Box::new(vec![task])),
         }
     }
 }
 
 impl<F: Future> Stage<F> {
-    /// What a spare counts for, with its place on a shelf. A large task is not kept.
+    /// What a cached allocation counts for, overhead included. `None` if it is too large to keep.
     const COST: Option<usize> =
         if size_of::<Self>() <= LARGEST_CACHED { Some(size_of::<Self>() + 64) } else { None };
 
@@ -96,7 +97,7 @@ impl<F: Future> Stage<F> {
     }
 }
 
-/// A finished task. It lets a panic's payload rest where an output would.
+/// Wraps a panic's payload as a finished task, so that a slot needs no field for it.
 pub(super) fn holding(payload: Payload) -> BoxTask {
     Box::pin(Stage::<std::future::Ready<Payload>>::Done { output: Some(payload) })
 }

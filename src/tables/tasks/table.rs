@@ -12,7 +12,7 @@ pub(super) enum State {
     Idle,
     Queued,
     Running,
-    /// Queued again only when its poll ends, so a nested turn passes it by.
+    /// It is queued again only when its poll ends, so that a nested turn cannot poll it.
     RunningAndWoken,
     Returned,
     Panicked,
@@ -26,7 +26,7 @@ impl State {
     }
 }
 
-/// One cache line.
+/// A task's place in the table. It fills exactly one cache line.
 #[repr(align(64))]
 pub(super) struct Slot {
     /// Empty during a poll, and for the future of a `block_on`.
@@ -34,7 +34,7 @@ pub(super) struct Slot {
     pub(super) joiner: Option<Waker>,
     pub(super) origin: Origin,
     pub(super) address: Address,
-    /// Tells the slot's occupants apart. The address has room only for its last bits.
+    /// A number that no other task of the loop has had. The address holds only its low bits.
     pub(super) serial: u64,
     /// The slot behind this one in the queue.
     next: u32,
@@ -49,7 +49,7 @@ pub(super) struct Slot {
 pub(super) struct Slots {
     pub(super) slots: Vec<Slot>,
     free: Vec<u32>,
-    /// The queue, linked through the slots. The ends mean nothing while it is empty.
+    /// The run queue is a list linked through the slots. These are stale while `queued` is zero.
     head: u32,
     tail: u32,
     pub(super) queued: usize,
@@ -130,7 +130,11 @@ impl Slots {
     /// Takes one slot out of the queue, and keeps the order of the others.
     pub(super) fn unqueue(&mut self, index: usize) {
         for _ in 0..self.queued {
-            self.dequeue().filter(|&other| other != index).inspect(|&other| self.enqueue(other));
+            if let Some(other) = self.dequeue()
+                && other != index
+            {
+                self.enqueue(other);
+            }
         }
     }
 
@@ -146,7 +150,7 @@ impl Slots {
 }
 
 impl Slot {
-    /// The slot is empty. An assignment would check that, to drop what was there.
+    /// Stores a task in an empty slot. An assignment would be slower, as it checks for an old task.
     #[inline]
     pub(super) fn put(&mut self, task: Option<BoxTask>) {
         mem::forget(mem::replace(&mut self.task, task));

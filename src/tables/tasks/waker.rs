@@ -17,14 +17,15 @@ use crate::registry::{self, LOOP_BITS, MAX_LOOPS};
 
 const SLOT_BITS: u32 = if usize::BITS == 64 { 32 } else { 22 };
 pub(super) const MAX_TASKS: usize = (1 << SLOT_BITS) - 1;
-/// No task has this address, because none has the last slot.
+/// No task has this address, because the last slot is never used.
 const NOBODY: Address = Address(usize::MAX);
 
 thread_local! {
-    // Without a destructor this stays usable while the thread exits. It is empty by then.
+    // The loop that is running on this thread. It has no destructor, so that wakers can use it
+    // while the thread exits. Nothing leaks, as no loop is running by then.
     static RUNNING: ManuallyDrop<RefCell<Option<Rc<TaskTable>>>> =
         const { ManuallyDrop::new(RefCell::new(None)) };
-    // The task being polled, until it wakes itself.
+    // The task that is being polled. A task that wakes itself just sets this to `NOBODY`.
     static POLLING: Cell<Address> = const { Cell::new(NOBODY) };
 }
 
@@ -54,8 +55,8 @@ impl Address {
         ManuallyDrop::new(unsafe { Waker::new(ptr::without_provenance(self.0), &VTABLE) })
     }
 
-    /// Calls `poll` with this task's waker. Also returns whether it was woken meanwhile
-    /// without the table being told. `poll` must not unwind.
+    /// Calls `poll` with this task's waker. Also returns whether the task woke itself, which the
+    /// table has not been told. `poll` must not unwind.
     #[inline]
     pub(crate) fn poll<R>(self, poll: impl FnOnce(&mut Context<'_>) -> R) -> (R, bool) {
         let outer = POLLING.replace(self);
@@ -76,7 +77,7 @@ fn wake(data: *const ()) {
 
 #[inline(never)]
 fn wake_through_table(address: Address) {
-    // It cannot fail, and unlike `with` it is inlined.
+    // `try_with` cannot fail here. The compiler inlines it, but not `with`.
     let _ = RUNNING.try_with(|running| match &*running.borrow() {
         Some(tasks) if tasks.loop_id == address.loop_id() => tasks.wake(address),
         _ => registry::wake(address.loop_id(), address.slot()),
