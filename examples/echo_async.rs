@@ -3,16 +3,14 @@
 
 use std::{env, io};
 
-use aeloop::EventLoop;
 use aeloop::net::{TcpListener, TcpStream};
 use futures::{AsyncReadExt, AsyncWriteExt};
 
 fn main() -> io::Result<()> {
-    let el = EventLoop::new()?;
-    let listener = TcpListener::bind(env::args().nth(1).as_deref().unwrap_or("127.0.0.1:7000"))?;
-    println!("listening on {}", listener.local_addr()?);
-
-    el.block_on(async {
+    let address = env::args().nth(1).unwrap_or_else(|| "127.0.0.1:7000".into());
+    aeloop::run(async {
+        let listener = TcpListener::bind(address)?;
+        println!("listening on {}", listener.local_addr()?);
         loop {
             let (stream, peer) = listener.accept().await?;
             aeloop::spawn(async move {

@@ -76,6 +76,10 @@ pub enum Work {
     Task,
     /// A closure posted through a [`Remote`](crate::Remote).
     Posted,
+    /// Under the tokio bridge, all that tokio ran between two of the loop's turns or its own
+    /// sleeps: its tasks, and the bridge's future. Many short polls can add up to one stall. The
+    /// origin is the bridge's caller.
+    Tokio,
 }
 
 impl fmt::Display for Work {
@@ -86,6 +90,7 @@ impl fmt::Display for Work {
             Self::Hook => "hook",
             Self::Task => "task",
             Self::Posted => "posted closure",
+            Self::Tokio => "work on tokio",
         })
     }
 }

@@ -66,6 +66,7 @@
 //! | `compat` | no | `compat::ThreadBound`, for libraries that demand `Send` |
 //! | `hyper` | no | I/O, executor and timer for hyper 1.x, in `compat::hyper` |
 //! | `tokio` | no | tokio's I/O traits, and `compat::tokio`, which runs tokio's libraries on the loop's thread |
+//! | `axum` | no | `compat::axum::listener`, for `axum::serve` of axum 0.8; it implies `tokio` |
 //! | `process` | no | child processes in `process`, and `io::stdin` |
 //! | `capi` | no | the functions of `ae.h`, for C programs, and `capi::handle` |
 
@@ -129,6 +130,6 @@ pub use watch::{Ready, Watch, wait};
 #[doc = include_str!("../docs/stalls.md")]
 #[doc = include_str!("../docs/testing.md")]
 #[doc = include_str!("../docs/from-ae.md")]
-#[doc = include_str!("../docs/from-tokio.md")]
+#[cfg_attr(feature = "axum", doc = include_str!("../docs/from-tokio.md"))]
 #[cfg_attr(feature = "process", doc = include_str!("../docs/process.md"))]
 struct Manual;

@@ -33,7 +33,7 @@ impl Aof {
         Ok(Self { file, path: path.into(), length, failure: None, fsyncs: 0 })
     }
 
-    /// A failure is final: after a failed fsync, a later one can succeed with the data lost.
+    /// Once it has failed it always fails, because a later fsync could succeed with the data lost.
     pub fn commit(&mut self, journal: &mut Reply) -> Result<(), String> {
         if self.failure.is_none()
             && let Err(error) = self.append(journal.as_bytes())

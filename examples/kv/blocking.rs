@@ -73,7 +73,7 @@ impl Wait {
     /// Returns whether the client got its reply, rather than went away.
     pub async fn finish(self, shared: &Shared, stream: &mut TcpStream) -> bool {
         let _ = timeout(self.timeout, select(self.served, pin!(stream.peer_closed()))).await;
-        // The queues, not the order of wake-ups, say whether it was served.
+        // An element and the timeout can come in one turn, so ask the queues whether it was served.
         let Some(Waiter { writer, .. }) = shared.borrow_mut().parked.remove(self.ticket) else {
             return true;
         };

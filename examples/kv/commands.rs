@@ -154,7 +154,7 @@ fn quit(server: &mut Server, _: ClientId, _: Arguments) -> Result<Next> {
     Ok(Next::Close)
 }
 
-/// Subscriptions are all the state that a connection has here.
+/// A connection's only state in this server is its subscriptions, so only those are reset.
 fn reset(server: &mut Server, id: ClientId, _: Arguments) -> Result<Next> {
     pubsub::leave_all(server, id);
     server.reply.status("RESET");
@@ -203,7 +203,7 @@ fn debug(server: &mut Server, _: ClientId, arguments: Arguments) -> Result<Next>
     Ok(Next::Continue)
 }
 
-/// redis-cli asks for its hints, and does without.
+/// redis-cli asks for the text of its hints, and copes with an empty reply.
 fn command(server: &mut Server, _: ClientId, arguments: Arguments) -> Result<Next> {
     if !arguments.is_empty() {
         subcommand(arguments, &["DOCS"])?;
@@ -227,7 +227,7 @@ fn config(server: &mut Server, _: ClientId, arguments: Arguments) -> Result<Next
     Ok(Next::Continue)
 }
 
-/// Libraries introduce themselves, and nothing here reads the name back.
+/// Client libraries send their names on connecting. No command reads them, so they are not kept.
 fn client(server: &mut Server, _: ClientId, arguments: Arguments) -> Result<Next> {
     let is_name = arguments[0].eq_ignore_ascii_case(b"setname");
     let (what, value) = match (is_name, subcommand(arguments, &["SETINFO", "SETNAME"])?) {

@@ -8,7 +8,7 @@ use crate::reply::Reply;
 use crate::request;
 
 const SYNTAX: &str = "ERR syntax error";
-/// Below these sizes, freeing a value is quicker than handing it over.
+/// Below these sizes, freeing a value is quicker than handing it to another thread.
 const LARGE_LIST: usize = 64;
 const LARGE_STRING: usize = 1 << 20;
 

@@ -86,13 +86,13 @@ impl Db {
         }
     }
 
-    /// The caller records this change.
+    /// This writes nothing to the journal, so the caller must.
     pub fn insert(&mut self, key: &[u8], value: Value) {
         let old = self.entries.insert(key.to_vec(), Entry { value, expiry: None });
         self.unlist(key, old.and_then(|entry| entry.expiry));
     }
 
-    /// The caller records this change.
+    /// This writes nothing to the journal, so the caller must.
     pub fn set_expiry(&mut self, key: &[u8], expiry: Millis) {
         if let Some(entry) = self.entries.get_mut(key) {
             let old = entry.expiry.replace(expiry);

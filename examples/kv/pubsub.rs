@@ -11,7 +11,7 @@ use crate::commands::{Arguments, Next};
 use crate::db::Result;
 use crate::server::{ClientId, Server};
 
-/// A subscriber that stops reading is dropped here.
+/// A subscriber that stops reading is dropped once this much is unsent.
 const SUBSCRIBER_LIMITS: Limits = client::LIMITS.hard(32 << 20);
 
 #[derive(Default)]

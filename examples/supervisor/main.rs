@@ -40,7 +40,7 @@ pub fn run(arguments: lexopt::Parser) -> Result<(), Box<dyn Error>> {
     let el = EventLoop::new()?;
     // Subscribe first, so that no signal can end the supervisor and leave the program behind.
     let orders = &mut orders::orders()?;
-    // A program that cannot start the first time is a mistake, and later perhaps an upgrade.
+    // A failure to start is fatal only the first time. Later, an upgrade may be replacing the file.
     let mut started = Ok(start(&options)?);
     el.block_on(async {
         loop {
@@ -89,7 +89,7 @@ async fn supervise(
     orders: &mut (impl Stream<Item = Order> + Unpin),
 ) -> io::Result<Next> {
     let id = child.id().unwrap_or_default();
-    // First the run's timeout, and once the program has been asked to end, its grace.
+    // This is the run's timeout at first, and the grace period once the program is asked to end.
     let mut deadline = sleep(options.timeout).fuse();
     let mut after_end = None;
     loop {
@@ -150,7 +150,7 @@ fn signal_group(child: &Child, signal: Signal) {
     {
         say(format_args!("cannot signal the program's group: {error}"));
     }
-    // Only SIGKILL is harmless to get twice.
+    // A member of the group has had the signal, and only SIGKILL is harmless to get twice.
     if (is_outside || signal == Signal::KILL)
         && let Err(error) = child.signal(SignalKind::from_raw(signal.as_raw()))
     {

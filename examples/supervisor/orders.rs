@@ -36,7 +36,7 @@ pub enum Order {
     Say(String),
 }
 
-/// The signals never end, so neither does this when the input does.
+/// The stream goes on after standard input has ended, because signals can still come.
 pub fn orders() -> io::Result<impl Stream<Item = Order> + Unpin> {
     let forwarded = [Signal::HUP, Signal::USR1, Signal::USR2].map(|raw| (raw, forward(raw)));
     let ending = [Signal::INT, Signal::TERM, Signal::QUIT].map(|raw| (raw, Order::Interrupt(raw)));

@@ -41,7 +41,7 @@ pub type Listener<L = TcpListener> =
 /// use axum::{Router, routing::get};
 ///
 /// fn main() -> std::io::Result<()> {
-///     aeloop::compat::tokio::block_on(&aeloop::EventLoop::new().unwrap(), async {
+///     aeloop::compat::tokio::run(async {
 ///         let app = Router::new().route("/", get(async || "hello"));
 ///         let listener = aeloop::net::TcpListener::bind("0.0.0.0:8080")?;
 ///         axum::serve(aeloop::compat::axum::listener(listener), app).await

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use futures_io::{AsyncRead, AsyncWrite};
 use hyper::rt::{self, ReadBuf, ReadBufCursor};
 
-use super::ThreadBound;
+use super::{ThreadBound, scratch};
 use crate::event_loop::Handle;
 use crate::time::{self, Sleep};
 
@@ -20,6 +20,19 @@ use crate::time::{self, Sleep};
 /// or TLS stream for hyper, or hyper's `Upgraded` for a WebSocket library.
 ///
 /// It is `Send`, as upgrades demand, with the check of [`ThreadBound`].
+///
+/// ```
+/// # #[cfg(feature = "axum")] // This turns on hyper's server.
+/// # mod example {
+/// use aeloop::compat::hyper::Io;
+/// use hyper::{Response, server::conn::http1, service::service_fn};
+///
+/// async fn serve(stream: aeloop::net::TcpStream) -> hyper::Result<()> {
+///     let hello = service_fn(async |_| hyper::Result::Ok(Response::new("hello".to_owned())));
+///     http1::Builder::new().serve_connection(Io::new(stream), hello).await
+/// }
+/// # }
+/// ```
 #[derive(Debug)]
 pub struct Io<T> {
     inner: ThreadBound<(T, Handle)>,
@@ -60,10 +73,8 @@ impl<T: AsyncRead + Unpin> rt::Read for Io<T> {
         mut cursor: ReadBufCursor<'_>,
     ) -> Poll<io::Result<()>> {
         let (io, el) = &mut *self.get_mut().inner;
-        // hyper's buffer is uninitialised. Copying what arrived beats zeroing all of it.
-        el.outbox().with_read_buffer(|buffer| {
-            let room = cursor.remaining().min(buffer.len());
-            let length = ready!(Pin::new(io).poll_read(cx, &mut buffer[..room]))?;
+        scratch::with_buffer(el, cursor.remaining(), |buffer| {
+            let length = ready!(Pin::new(io).poll_read(cx, buffer))?;
             cursor.put_slice(&buffer[..length]);
             Poll::Ready(Ok(()))
         })

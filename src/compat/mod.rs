@@ -4,6 +4,8 @@
 pub mod axum;
 #[cfg(feature = "hyper")]
 pub mod hyper;
+#[cfg(any(feature = "hyper", all(feature = "tokio", feature = "process")))]
+mod scratch;
 #[cfg(feature = "tokio")]
 pub mod tokio;
 
@@ -49,8 +51,8 @@ pub struct ThreadBound<T> {
 
 #[derive(Clone, Debug)]
 enum Place<T> {
-    /// Another thread cannot run a destructor, and `Pin` forbids freeing the memory
-    /// without. A box can be leaked whole.
+    /// For a value with a destructor. Another thread must not run that, and `Pin` forbids freeing
+    /// the memory without running it. So a drop on another thread leaks the box.
     Boxed(SendWrapper<Box<T>>),
     /// For a value with no destructor. It also makes `Unpin` follow `T`.
     Inline(SendWrapper<T>),
@@ -59,14 +61,19 @@ enum Place<T> {
 impl<T> ThreadBound<T> {
     /// Binds `value` to this thread.
     pub fn new(value: T) -> Self {
-        let place = match std::mem::needs_drop::<T>() {
-            true => Place::Boxed(SendWrapper::new(Box::new(value))),
-            false => Place::Inline(SendWrapper::new(value)),
+        let place = if std::mem::needs_drop::<T>() {
+            Place::Boxed(SendWrapper::new(Box::new(value)))
+        } else {
+            Place::Inline(SendWrapper::new(value))
         };
         Self { place }
     }
 
     /// Returns the value.
+    ///
+    /// # Panics
+    ///
+    /// On another thread than the one that made it.
     #[track_caller]
     pub fn into_inner(self) -> T {
         match self.place {
@@ -79,8 +86,8 @@ impl<T> ThreadBound<T> {
     #[track_caller]
     fn project(self: Pin<&mut Self>) -> Pin<&mut T> {
         // SAFETY: `Self` is `Unpin` only if `T` is, and moving the value takes `self` or
-        // `&mut self`, which a pin withholds. `SendWrapper` drops it in place, or else it
-        // has no destructor, or else its box is never freed.
+        // `&mut self`, which a pin withholds. On its own thread the value is dropped in place. On
+        // another, it either has no destructor or is in a box that is never freed.
         unsafe { self.map_unchecked_mut(|this| &mut **this) }
     }
 }

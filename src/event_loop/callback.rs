@@ -47,12 +47,12 @@ impl<F: ?Sized> Callback<F> {
 
 impl Handle {
     #[inline]
-    pub(super) fn start_timing(&self) -> Option<Instant> {
+    pub(crate) fn start_timing(&self) -> Option<Instant> {
         self.config().stall_threshold.map(|_| Instant::now())
     }
 
     #[inline]
-    pub(super) fn end_timing(&self, started: Option<Instant>, kind: Work, origin: Origin) {
+    pub(crate) fn end_timing(&self, started: Option<Instant>, kind: Work, origin: Origin) {
         if let Some(started) = started {
             self.check_for_stall(started.elapsed(), kind, origin);
         }

@@ -2,43 +2,69 @@
 //!
 //! A build without the tokio bridge has `guest/absent.rs` in place of this file.
 
+mod readiness;
+
 use std::cell::Cell;
 use std::io;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use super::Handle;
+pub(crate) use readiness::ReadEpoch;
+pub(super) use readiness::Readiness;
 
-/// Whether the task that the host is polling has budget left.
-type HasBudget = fn() -> bool;
-/// Spends a unit of that budget. If there is none, the task is woken later.
-type SpendBudget = fn(&mut Context<'_>) -> Poll<()>;
+use super::Handle;
+use crate::unwind::FirstPanic;
+
+/// The host's limit on the operations that a task may complete in one poll.
+pub(crate) struct HostBudget {
+    /// Whether the task that the host is polling has budget left.
+    pub(crate) has_some: fn() -> bool,
+    /// Spends a unit. If there is none, the task is woken later.
+    pub(crate) spend: fn(&mut Context<'_>) -> Poll<()>,
+    /// Called before each poll of a task of the loop.
+    pub(crate) refill: fn(),
+}
+
+/// What a guest's turn did.
+pub(crate) struct GuestTurn {
+    pub(crate) processed: usize,
+    pub(crate) had_due_timer: bool,
+}
 
 thread_local! {
-    static HOST_BUDGET: Cell<Option<(HasBudget, Option<SpendBudget>)>> = const { Cell::new(None) };
+    static HOST_BUDGET: Cell<Option<&'static HostBudget>> = const { Cell::new(None) };
+    /// True during a turn, whose callbacks are not tasks of the host and so spend no budget.
+    static IS_IN_TURN: Cell<bool> = const { Cell::new(false) };
 }
 
 impl Handle {
     /// Counts the loop as running, between turns too, until the guard is dropped.
-    pub(crate) fn become_guest(&self, has_budget: HasBudget, spend: SpendBudget) -> impl Drop {
-        let outer = HOST_BUDGET.replace(Some((has_budget, Some(spend))));
+    pub(crate) fn become_guest(
+        &self,
+        budget: &'static HostBudget,
+        trusts_short_reads: bool,
+    ) -> impl Drop {
+        let outer = HOST_BUDGET.replace(Some(budget));
+        self.core.guest.trusts_short_reads.set(trusts_short_reads);
         let running =
             (self.wake_host_afterwards(), self.start_running(), self.tasks().budget.set_aside());
         scopeguard::guard(running, move |_running| {
-            self.set_idle_host(None);
+            self.clear_idle_host();
+            self.core.guest.trusts_short_reads.set(false);
             HOST_BUDGET.set(outer);
         })
     }
 
-    /// Takes a [`turn`](Self::turn). Also returns whether a timer came due.
-    pub(crate) fn turn_as_guest(&self) -> io::Result<(usize, bool)> {
+    /// Takes a [`turn`](Self::turn). `has_events` says whether the host has seen
+    /// [`poll_fd`](Self::poll_fd) readable since the last one began.
+    pub(crate) fn turn_as_guest(&self, has_events: bool) -> io::Result<GuestTurn> {
         let deadline = self.next_deadline();
-        // Callbacks are not tasks of the host, and have no budget.
-        let outer = HOST_BUDGET.get();
-        HOST_BUDGET.set(outer.map(|(has_budget, _)| (has_budget, None)));
-        scopeguard::defer!(HOST_BUDGET.set(outer));
+        self.core.guest.quiet_turn.set((!has_events).then(|| self.turns() + 1));
+        IS_IN_TURN.set(true);
+        scopeguard::defer!(IS_IN_TURN.set(false));
         let processed = self.turn()?;
-        Ok((processed, deadline.is_some_and(|deadline| deadline <= self.clock().latest())))
+        let had_due_timer = deadline.is_some_and(|deadline| deadline <= self.clock().latest());
+        Ok(GuestTurn { processed, had_due_timer })
     }
 
     /// Whether the next turn is due without any event.
@@ -49,14 +75,19 @@ impl Handle {
         is_busy
     }
 
-    /// Has `host` woken, once, when this thread gives the loop work.
-    pub(crate) fn set_idle_host(&self, host: Option<Waker>) {
-        self.core.host.task.set(host);
+    /// Arranges for `host` to be woken, once, when this thread gives the loop work.
+    pub(crate) fn set_idle_host(&self, host: Waker) {
+        self.core.host.task.set(Some(host));
     }
 
-    /// Has [`poll_fd`](Self::poll_fd) turn readable at the nearest timer. Where the
-    /// system cannot, returns how long the host may wait.
-    pub(crate) fn alarm_host(&self) -> io::Result<Option<Duration>> {
+    /// Undoes `set_idle_host`. Returns false if the host has been woken already.
+    pub(crate) fn clear_idle_host(&self) -> bool {
+        self.core.host.task.take().is_some()
+    }
+
+    /// Makes [`poll_fd`](Self::poll_fd) turn readable at the nearest timer. Where the
+    /// system cannot do that, returns how long the host may wait.
+    pub(crate) fn set_alarm_for_host(&self) -> io::Result<Option<Duration>> {
         let Some(deadline) = self.next_deadline() else { return Ok(None) };
         let deadline = self.clock().instant_at(deadline);
         self.core.files.borrow_mut().poller.set_alarm(deadline)
@@ -89,20 +120,36 @@ impl Handle {
             self.flush_before_leaving();
         }
     }
+
+    /// Closes the loop, and drops its tasks, timers and handlers. Its sockets go on sending.
+    pub(crate) fn drop_leftovers(&self, panics: &mut FirstPanic) {
+        if !self.is_inherited() {
+            let _running = self.start_running();
+            self.close(panics);
+        }
+    }
 }
 
-/// A turn is one poll to the host, so the loop's tasks all draw on one budget of the host's. Once
-/// that is spent, the host's sockets and channels would refuse every other task.
+/// A turn is one poll to the host. Without this, all the loop's tasks would draw on one budget, and
+/// the host's sockets and channels would refuse them once it was spent.
 #[inline]
-pub(super) fn is_host_budget_spent() -> bool {
-    HOST_BUDGET.get().is_some_and(|(has_budget, _)| !has_budget())
+pub(super) fn refill_host_budget() {
+    if let Some(budget) = HOST_BUDGET.get() {
+        (budget.refill)();
+    }
+}
+
+/// The host's budget, if the caller is one of the host's tasks.
+#[inline]
+fn callers_budget() -> Option<&'static HostBudget> {
+    HOST_BUDGET.get().filter(|_| !IS_IN_TURN.get())
 }
 
 /// Pending if the caller is a task of the host, and has spent the host's budget.
 #[inline]
 pub(super) fn poll_host_budget(cx: &mut Context<'_>) -> Poll<()> {
-    match HOST_BUDGET.get() {
-        Some((has_budget, Some(spend))) if !has_budget() => spend(cx),
+    match callers_budget() {
+        Some(budget) if !(budget.has_some)() => (budget.spend)(cx),
         _ => Poll::Ready(()),
     }
 }
@@ -110,7 +157,7 @@ pub(super) fn poll_host_budget(cx: &mut Context<'_>) -> Poll<()> {
 /// Makes a task of the host pay for an operation of the loop's, as for one of the host's own.
 #[inline]
 pub(super) fn spend_host_budget(cx: &mut Context<'_>) {
-    if let Some((_, Some(spend))) = HOST_BUDGET.get() {
-        let _ = spend(cx);
+    if let Some(budget) = callers_budget() {
+        let _ = (budget.spend)(cx);
     }
 }

@@ -21,7 +21,7 @@ mod wait;
 #[cfg_attr(not(feature = "capi"), path = "foreign/absent.rs")]
 pub(crate) mod foreign;
 #[cfg_attr(not(feature = "tokio"), path = "guest/absent.rs")]
-mod guest;
+pub(crate) mod guest;
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -139,6 +139,7 @@ struct Core {
     tasks: Tasks,
     scheduler: Scheduler,
     host: Rc<Host>,
+    guest: guest::Readiness,
     foreign: Foreign,
 
     last_flags: Cell<Flags>,
@@ -200,6 +201,7 @@ impl EventLoop {
             tasks: Tasks::new(inbox, Rc::clone(&host))?,
             scheduler: Scheduler::default(),
             host,
+            guest: guest::Readiness::default(),
             foreign,
             last_flags: Cell::new(Flags::empty()),
             stop: Cell::new(false),

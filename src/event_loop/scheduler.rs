@@ -89,13 +89,14 @@ impl Handle {
             let Some(mut runnable) = table.pop() else { break };
             self.core.counters.task_polls.add(1);
             budget.refill();
+            guest::refill_host_budget();
             let started = self.start_timing();
             match runnable.task.take() {
                 Some(task) => self.poll_task(table, task, &runnable),
                 None => self.poll_main(driver, runnable.address),
             }
             self.end_timing(started, Work::Task, runnable.origin);
-            if !slice.goes_on(self) || guest::is_host_budget_spent() {
+            if !slice.goes_on(self) {
                 self.end_slice(runnable.address);
                 break;
             }

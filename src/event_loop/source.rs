@@ -94,6 +94,11 @@ impl Registration {
     }
 
     #[inline]
+    pub(super) fn slot(&self) -> usize {
+        self.slot.get() as usize
+    }
+
+    #[inline]
     pub(crate) fn interest(&self) -> Events {
         self.interest.get()
     }
@@ -110,7 +115,7 @@ impl Registration {
 
     fn update_kernel(&self, interest: Events) -> io::Result<()> {
         let interest = self.throttled(interest);
-        self.el.core.files.borrow_mut().set_interest(self.slot.get() as usize, interest)
+        self.el.core.files.borrow_mut().set_interest(self.slot(), interest)
     }
 
     /// Says whether the source keeps `run` going.

@@ -114,7 +114,7 @@ impl Handle {
             let now = clock.real.nanos();
             asleep_since = Some(now);
             self.sleep(now, until, driver, &mut events)?;
-        } else {
+        } else if !self.leaves_poll_to_host() {
             self.poll_files(0, 0, driver, &mut events)?;
         }
         self.core.counters.events.add(events.len());

@@ -141,7 +141,7 @@ pub(super) fn no_address() -> io::Error {
     io::Error::new(ErrorKind::InvalidInput, "there is no address to use")
 }
 
-/// Tries each address in turn. Binding happens at start-up, so a name blocks.
+/// Tries each address in turn. Binding happens at start-up, so a name is resolved on this thread.
 pub(super) fn bind_first<T>(
     address: &impl ToSocketAddrs,
     bind: impl Fn(SocketAddr) -> io::Result<T>,

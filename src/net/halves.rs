@@ -19,7 +19,7 @@ pub(super) fn split(conn: Rc<Conn>) -> (OwnedReadHalf, OwnedWriteHalf) {
 
 /// The reading side of a [`TcpStream`](super::TcpStream) or [`UnixStream`](super::UnixStream).
 pub struct OwnedReadHalf {
-    pub(super) conn: Rc<Conn>,
+    pub(crate) conn: Rc<Conn>,
 }
 
 /// The writing side of a [`TcpStream`](super::TcpStream) or [`UnixStream`](super::UnixStream).

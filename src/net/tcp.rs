@@ -27,7 +27,7 @@ use crate::task::JoinHandle;
 ///
 /// ```no_run
 /// # async fn serve(_: aeloop::net::TcpStream) {}
-/// # aeloop::EventLoop::new()?.block_on(async {
+/// # aeloop::run(async {
 /// let listener = aeloop::net::TcpListener::bind("127.0.0.1:6379")?;
 /// loop {
 ///     let (stream, _) = listener.accept().await?;
@@ -164,6 +164,21 @@ impl TcpListener {
     /// # Errors
     ///
     /// As for `accept`.
+    ///
+    /// ```
+    /// use aeloop::net::{TcpListener, TcpStream};
+    /// use futures::{StreamExt, stream};
+    ///
+    /// aeloop::run(async {
+    ///     let listener = TcpListener::bind("127.0.0.1:0")?;
+    ///     let client = TcpStream::connect(listener.local_addr()?).await?;
+    ///     let mut incoming = stream::poll_fn(|cx| listener.poll_accept(cx).map(Some));
+    ///     let (_stream, peer) = incoming.next().await.unwrap()?;
+    ///     assert_eq!(peer, client.local_addr()?);
+    ///     std::io::Result::Ok(())
+    /// })?;
+    /// # std::io::Result::Ok(())
+    /// ```
     pub fn poll_accept(&self, cx: &mut Context<'_>) -> Poll<io::Result<(TcpStream, SocketAddr)>> {
         self.listener.poll_accept(cx)
     }
@@ -173,6 +188,16 @@ impl TcpListener {
     /// # Errors
     ///
     /// If the loop has shut down.
+    ///
+    /// ```no_run
+    /// let el = aeloop::EventLoop::new()?;
+    /// aeloop::net::TcpListener::bind("127.0.0.1:7000")?.on_accept(|_, stream, peer| {
+    ///     // The loop sends this after the stream has been dropped, and then closes it.
+    ///     let _ = writeln!(stream.writer(), "hello, {peer}");
+    /// })?;
+    /// el.run()?;
+    /// # std::io::Result::Ok(())
+    /// ```
     #[track_caller]
     pub fn on_accept(
         self,
@@ -205,7 +230,7 @@ descriptor_api!(TcpListener, listener);
 /// A single read or write is cancel safe. Bytes that a write has accepted are sent
 /// even if the task is then aborted.
 pub struct TcpStream {
-    read: OwnedReadHalf,
+    pub(crate) read: OwnedReadHalf,
     write: OwnedWriteHalf,
 }
 
@@ -318,7 +343,7 @@ impl TcpStream {
     /// Sends keep-alive probes after `idle` of silence, kept between one second and
     /// nine hours, or never.
     pub fn set_keepalive(&self, idle: Option<Duration>) -> io::Result<()> {
-        // Linux takes from one second up to this.
+        // Linux refuses an idle time below one second or above this.
         const LONGEST: Duration = Duration::from_secs(i16::MAX as u64);
         let socket = SockRef::from(self);
         match idle.map(|idle| idle.clamp(Duration::from_secs(1), LONGEST)) {

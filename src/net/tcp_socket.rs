@@ -16,21 +16,12 @@ use crate::sys;
 /// A TCP socket whose options can be set before it listens or connects. Each method
 /// fails only if its system call does.
 ///
-/// With `SO_REUSEPORT`, one loop per core can listen on the same port:
-///
 /// ```
-/// use aeloop::net::{TcpListener, TcpSocket};
-///
-/// fn listen(address: std::net::SocketAddr) -> std::io::Result<TcpListener> {
-///     let socket = TcpSocket::new_v4()?;
-///     socket.set_reuseport(true)?;
-///     socket.bind(address)?;
-///     socket.listen(1024)
-/// }
-///
 /// # let el = aeloop::EventLoop::new()?;
-/// let first = listen(([127, 0, 0, 1], 0).into())?;
-/// let second = listen(first.local_addr()?)?;
+/// let socket = aeloop::net::TcpSocket::new_v4()?;
+/// socket.set_recv_buffer_size(1 << 20)?;
+/// socket.bind(([127, 0, 0, 1], 0).into())?;
+/// let listener = socket.listen(1024)?;
 /// # std::io::Result::Ok(())
 /// ```
 #[derive(Debug)]
@@ -63,8 +54,8 @@ impl TcpSocket {
         self.socket.set_reuse_address(on)
     }
 
-    /// Sets `SO_REUSEPORT`. Linux spreads connections over the port's listeners;
-    /// macOS gives them all to one. illumos has no such option, and the error is
+    /// Sets `SO_REUSEPORT`. [`TcpListener::bind_reuseport`] says what it
+    /// does on each system. illumos has no such option, and the error is
     /// [`Unsupported`](io::ErrorKind::Unsupported).
     pub fn set_reuseport(&self, on: bool) -> io::Result<()> {
         #[cfg(target_os = "illumos")]

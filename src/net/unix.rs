@@ -17,10 +17,10 @@ use crate::stream::Side;
 use crate::task::JoinHandle;
 use crate::{sys, time};
 
-/// Linux offers no event for room in a Unix listener's backlog.
+/// How often to try a listener whose backlog is full. Linux has no event for room in it.
 const CONNECT_RETRY: Duration = Duration::from_millis(5);
 
-/// The system would cut a path at a NUL, and so reach another socket.
+/// Refuses a path with a NUL in it. The system would cut the path there, and reach another socket.
 fn address_of(path: &Path) -> io::Result<SockAddr> {
     let bytes = path.as_os_str().as_encoded_bytes();
     let is_abstract = cfg!(target_os = "linux") && bytes.starts_with(&[0]);
@@ -149,7 +149,7 @@ descriptor_api!(UnixListener, listener);
 
 /// A Unix stream connection. It behaves like [`TcpStream`](super::TcpStream).
 pub struct UnixStream {
-    read: OwnedReadHalf,
+    pub(crate) read: OwnedReadHalf,
     write: OwnedWriteHalf,
 }
 

@@ -107,6 +107,9 @@ impl Conn {
     pub(super) fn sync_interest(&self) {
         let state = self.state();
         let mut interest = self.input_interest();
+        if interest.contains(Events::READ) && self.socket.is_tcp() {
+            interest |= self.el().extra_read_interest();
+        }
         interest.set(Events::WRITE, self.is_blocked());
         interest.set(Events::HANG_UP, !state.has_hung_up() && self.has_audience());
         let interest = if state.has_stopped() { Events::empty() } else { interest };

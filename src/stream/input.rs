@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::io::{self, ErrorKind, Read};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::task::{Context, Poll, Waker, ready};
 
 use rustix::io::Errno;
@@ -10,6 +10,7 @@ use rustix::io::Errno;
 use super::in_buf::Unread;
 use super::{Conn, Event, Fault};
 use crate::event_loop::Cost;
+use crate::event_loop::guest::ReadEpoch;
 use crate::insight::Report;
 use crate::sys::{self, Events};
 
@@ -25,6 +26,32 @@ pub(super) struct Input {
     is_in_use: Cell<bool>,
     /// The present call of `consume_with` has seen the unconsumed input, and needs more.
     was_refused: Cell<bool>,
+    epoch: ReadEpoch,
+}
+
+/// A reader's own buffer, which need not be initialised. Both ways to fill it return a length.
+pub(crate) trait ReadTarget {
+    fn room(&self) -> usize;
+
+    fn recv(&mut self, socket: BorrowedFd<'_>) -> Result<usize, Errno>;
+
+    fn copy_from(&mut self, data: &[u8]) -> usize;
+}
+
+impl ReadTarget for [u8] {
+    #[inline]
+    fn room(&self) -> usize {
+        self.len()
+    }
+
+    #[inline]
+    fn recv(&mut self, socket: BorrowedFd<'_>) -> Result<usize, Errno> {
+        sys::socket::recv(socket, self)
+    }
+
+    fn copy_from(&mut self, mut data: &[u8]) -> usize {
+        data.read(self).unwrap_or(0)
+    }
 }
 
 pub(super) enum Offer {
@@ -41,6 +68,7 @@ impl Input {
             wants_data: Cell::default(),
             is_in_use: Cell::default(),
             was_refused: Cell::default(),
+            epoch: ReadEpoch::default(),
         }
     }
 
@@ -113,7 +141,8 @@ impl Conn {
         if state.is_closing() || state.has_stopped() {
             return self.receive_after_end(call).map(Some);
         }
-        if !self.input.is_worth_reading() {
+        let is_stale = self.input.epoch.catch_up(self.el());
+        if !self.input.is_worth_reading() && !is_stale {
             return Ok(None);
         }
         let length = self.note_received(call())?;
@@ -124,8 +153,13 @@ impl Conn {
     }
 
     #[inline]
-    fn recv(&self, buffer: &mut [u8]) -> io::Result<Option<usize>> {
-        self.receive(buffer.len(), || sys::socket::recv(self.socket.as_fd(), buffer))
+    fn recv(&self, buffer: &mut (impl ReadTarget + ?Sized)) -> io::Result<Option<usize>> {
+        let room = buffer.room();
+        let length = self.receive(room, || buffer.recv(self.socket.as_fd()))?;
+        if length.is_some_and(|length| (1..room).contains(&length)) {
+            self.el().note_short_read(&self.registration);
+        }
+        Ok(length)
     }
 
     pub(super) fn recv_now(&self, buffer: &mut [u8]) -> io::Result<Option<usize>> {
@@ -214,14 +248,14 @@ impl Conn {
     pub(crate) fn poll_read(
         &self,
         cx: &mut Context<'_>,
-        buffer: &mut [u8],
+        buffer: &mut (impl ReadTarget + ?Sized),
     ) -> Poll<io::Result<usize>> {
         self.el().tasks().budgeted(cx, Cost::SystemCall, |cx| {
             let length = match () {
-                () if buffer.is_empty() => Some(0),
+                () if buffer.room() == 0 => Some(0),
                 () if self.input.is_in_use() => None,
                 () if self.unconsumed() == 0 => self.recv(buffer)?,
-                () => Some(self.show(&[], |mut data| data.read(buffer).unwrap_or(0))),
+                () => Some(self.show(&[], |data| buffer.copy_from(data))),
             };
             length.map_or_else(|| self.wait_for(cx, Events::READ), |length| Poll::Ready(Ok(length)))
         })

@@ -10,7 +10,7 @@ mod close;
 mod fault;
 mod handlers;
 mod in_buf;
-mod input;
+pub(crate) mod input;
 mod lifecycle;
 mod out_buf;
 mod output;

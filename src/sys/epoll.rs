@@ -34,7 +34,8 @@ pub(crate) fn update(
     let mut flags = EventFlags::empty();
     flags.set(EventFlags::IN, new.contains(Events::READ));
     flags.set(EventFlags::OUT, new.contains(Events::WRITE));
-    flags.set(EventFlags::RDHUP, new.contains(Events::PEER_CLOSED));
+    flags.set(EventFlags::RDHUP, new.intersects(Events::PEER_CLOSED | Events::BOUNDARY));
+    flags.set(EventFlags::PRI, new.contains(Events::BOUNDARY));
     flags.set(EventFlags::ET, new.contains(Events::EDGE));
     let data = EventData::new_u64(token.0 as u64);
     // SAFETY: no table holds a negative number. The borrow lasts for one

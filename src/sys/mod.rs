@@ -56,6 +56,9 @@ bitflags::bitflags! {
         const EDGE = 16;
         /// Nothing more can be sent. Only kqueue reports it, and `join_ends` removes it.
         const WRITE_CLOSED = 32;
+        /// A point at which a read stops short although the socket stays readable. Urgent data is
+        /// reported as this, and the peer's FIN as `PEER_CLOSED`. Only epoll can be asked for it.
+        const BOUNDARY = 64;
     }
 }
 

@@ -241,6 +241,7 @@ fn decode(event: &mio::event::Event) -> Events {
     events.set(Events::READ, event.is_readable());
     events.set(Events::WRITE, event.is_writable());
     events.set(Events::WRITE_CLOSED, event.is_write_closed());
+    events.set(Events::BOUNDARY, event.is_priority());
     // mio has no accessor for EPOLLRDHUP without EPOLLIN, so that shows as an event with no flag.
     events.set(Events::PEER_CLOSED, event.is_read_closed() || events.is_empty());
     events

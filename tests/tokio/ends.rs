@@ -60,6 +60,51 @@ fn the_tasks_of_both_sides_go_on_in_the_next_call_on_a_kept_runtime() {
     });
 }
 
+/// Starts a blocking job of tokio's that cannot end until a task of the loop has run again.
+async fn start_a_job_that_needs_the_loop() -> mpsc::Receiver<()> {
+    let ((ask, asked), (answer, answered)) = (oneshot::channel(), mpsc::channel());
+    let ((begin, begun), (end, ended)) = (oneshot::channel(), mpsc::channel());
+    let (alive, tasks_dropped) = mpsc::channel::<()>();
+    tokio::spawn(async move { (pending::<()>().await, alive).0 });
+    aeloop::spawn(async move { answer.send(asked.await.unwrap()) });
+    tokio::task::spawn_blocking(move || {
+        begin.send(()).unwrap();
+        tasks_dropped.recv().unwrap_err();
+        ask.send(()).unwrap();
+        end.send(answered.recv().unwrap())
+    });
+    begun.await.unwrap();
+    ended
+}
+
+#[test]
+fn the_loop_takes_turns_while_the_call_waits_for_a_blocking_job() {
+    each_loop(|el| {
+        block_on(&el, start_a_job_that_needs_the_loop()).try_recv().unwrap();
+
+        let mut ended = None;
+        let panics = async {
+            ended = Some(start_a_job_that_needs_the_loop().await);
+            panic!("future");
+        };
+        assert_eq!(panic_text(|| block_on(&el, panics)), "future");
+        ended.unwrap().try_recv().unwrap();
+    });
+}
+
+#[test]
+fn idle_blocking_threads_bring_no_turn_after_the_runtime_has_gone() {
+    each_loop(|el| {
+        let mut sleeper = None;
+        block_on(&el, async {
+            sleeper = Some(el.spawn(tokio::time::sleep(LATE)));
+            tokio::task::spawn_blocking(|| ()).await.unwrap();
+            let_the_loop_sleep().await;
+        });
+        assert!(!sleeper.unwrap().is_finished());
+    });
+}
+
 #[test]
 fn a_panic_of_the_future_or_a_callback_unwinds_and_leaves_the_loop_usable() {
     each_loop(|el| {

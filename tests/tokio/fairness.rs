@@ -97,6 +97,29 @@ fn many_tasks_that_use_tokio_cost_a_poll_each() {
 }
 
 #[test]
+fn tokios_budget_does_not_end_the_slice() {
+    each_builder(|builder| {
+        // A slice is then a count of polls, so a slow machine cannot end it.
+        let el = builder.manual_clock(true).build().unwrap();
+        let turns = Log::new();
+        block_on(&el, async {
+            let work = || {
+                let el = el.handle();
+                aeloop::spawn(with!(turns => async move {
+                    for _ in 0..100 {
+                        consume_budget().await;
+                    }
+                    turns.push(el.stats().turns);
+                }))
+            };
+            future::join_all((0..1000).map(|_| work())).await;
+        });
+        let turns = turns.take();
+        assert_eq!((turns.len(), turns.first()), (1000, turns.last()));
+    });
+}
+
+#[test]
 fn tokio_polls_its_sockets_between_long_turns() {
     bridged(async |el| {
         let (ours, theirs) = tokio::net::UnixStream::pair().unwrap();

@@ -11,8 +11,12 @@ mod common;
 mod axum_serve;
 mod ends;
 mod fairness;
+mod run;
+mod stalls;
 mod streams;
+mod timeouts;
 mod turns;
+mod waits;
 
 use aeloop::Handle;
 use aeloop::compat::ThreadBound;

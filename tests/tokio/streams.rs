@@ -60,6 +60,70 @@ fn each_kind_of_stream_carries_bytes_and_its_end_without_zeroing_the_buffer() {
     });
 }
 
+/// A stream with more than 64 KiB waiting in the kernel, and those bytes.
+#[cfg(target_os = "linux")]
+fn stream_with_a_backlog() -> (UnixStream, Vec<u8>) {
+    use std::io::Write;
+
+    let (ours, mut theirs) = unix_pair();
+    socket2::SockRef::from(&theirs).set_send_buffer_size(200 << 10).unwrap();
+    let mut bytes = pattern(150 << 10);
+    let queued = theirs.write(&bytes).unwrap();
+    assert!(queued > 64 << 10);
+    bytes.truncate(queued);
+    (UnixStream::from_std(ours).unwrap(), bytes)
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn one_read_takes_all_that_the_kernel_holds() {
+    async fn read_once(mut reader: impl AsyncRead + Unpin) -> Vec<u8> {
+        let mut room = vec![MaybeUninit::uninit(); 400 << 10];
+        let mut buf = ReadBuf::uninit(&mut room);
+        read(&mut reader, &mut buf).await;
+        buf.filled().to_vec()
+    }
+
+    each_loop(|el| {
+        let (stream, bytes) = stream_with_a_backlog();
+        assert!(el.block_on(read_once(stream)) == bytes);
+        let (stream, bytes) = stream_with_a_backlog();
+        assert!(el.block_on(read_once(stream.into_split().0)) == bytes);
+    });
+}
+
+#[cfg(all(target_os = "linux", feature = "hyper"))]
+#[test]
+fn so_does_one_read_by_hyper() {
+    use hyper::rt::{Read, ReadBuf};
+
+    each_loop(|el| {
+        let (stream, bytes) = stream_with_a_backlog();
+        let mut io = aeloop::compat::hyper::Io::new(stream);
+        let mut room = vec![MaybeUninit::uninit(); 400 << 10];
+        let mut buf = ReadBuf::uninit(&mut room);
+        el.block_on(poll_fn(|cx| Pin::new(&mut io).poll_read(cx, buf.unfilled()))).unwrap();
+        assert!(buf.filled() == bytes);
+    });
+}
+
+#[test]
+fn unconsumed_input_comes_first_in_a_buffer_of_any_size() {
+    each_loop(|el| {
+        let (mut ours, mut theirs) = local_stream();
+        std::io::Write::write_all(&mut theirs, b"abcdef").unwrap();
+        el.block_on(async {
+            ours.consume_with(|_| Ok(1)).await.unwrap();
+            for (room, expected) in [(0, ""), (2, "bc"), (100, "def")] {
+                let mut room = vec![MaybeUninit::uninit(); room];
+                let mut buf = ReadBuf::uninit(&mut room);
+                read(&mut ours, &mut buf).await;
+                assert_eq!(buf.filled(), expected.as_bytes());
+            }
+        });
+    });
+}
+
 #[test]
 fn shutdown_is_a_half_close() {
     each_loop(|el| {

@@ -1,4 +1,4 @@
-//! An axum server that finishes its requests after Ctrl-C:
+//! An axum server with no tokio runtime, which finishes its requests after Ctrl-C:
 //! `cargo run -p aeloop-interop --example axum_server [ADDRESS]`, then get `/sleep/3000`.
 
 use aeloop::signal::{SignalKind, signal};

@@ -32,7 +32,7 @@ impl Room {
             while let Some(message) = incoming.try_next().await? {
                 if message.is_text() || message.is_binary() {
                     self.broadcast(&message);
-                    // One read can hold more messages than a backlog does.
+                    // One read can bring more messages than a backlog holds, so let members send.
                     aeloop::task::yield_now().await;
                 }
             }

@@ -32,7 +32,11 @@ pub fn spawn_each<F: Future<Output = Result> + 'static>(
 ) -> io::Result<Acceptor> {
     listener.on_accept(move |el, stream, peer| {
         let served = serve(stream);
-        el.spawn(async move { served.await.inspect_err(|error| eprintln!("{peer}: {error}")) });
+        el.spawn(async move {
+            if let Err(error) = served.await {
+                eprintln!("{peer}: {error}");
+            }
+        });
     })
 }
 

@@ -82,7 +82,7 @@ pub fn download(url: &str) -> Result<Easy2<Body>> {
 #[derive(Debug)]
 struct Transfers {
     multi: Multi,
-    /// After `multi`, which calls them while it is dropped.
+    /// Declared after `multi`, so as to outlive it: dropping `multi` calls these.
     callbacks: Rc<Callbacks>,
     /// Indexed by token. A slot is empty once its transfer has ended.
     waiting: RefCell<Slab<Option<oneshot::Sender<Result>>>>,
@@ -131,7 +131,7 @@ struct Callbacks {
 }
 
 impl Transfers {
-    /// Goes past the curl crate, which would skip these too after a handler's panic: the
+    /// Registers with libcurl directly. The curl crate skips callbacks after a handler's panic, so the
     /// loop would keep a closed socket, and libcurl would abort every transfer.
     fn register_callbacks(&self) -> Result {
         let (multi, data) = (self.multi.raw(), Rc::as_ptr(&self.callbacks));

@@ -1,200 +1,351 @@
-//! The tokio task that takes the loop's turns.
+//! Takes the loop's turns inside a tokio runtime.
 //!
-//! As a task it queues behind the tokio tasks that a turn woke. So they read their
-//! input before the next poll, and their replies leave in the next flush. tokio does
-//! not share its poller, so the thread sleeps in there, on the loop's `poll_fd`.
+//! tokio does not share its poller, so the thread sleeps in tokio's poll, on the loop's `poll_fd`.
+//! Turns are taken from two places:
+//!
+//! - The *root* is the future that tokio's `block_on` polls. tokio polls it straight after its own
+//!   poll for I/O, ahead of every task. So a turn taken there reports the loop's input before a
+//!   tokio timeout that has just expired can run. The root also polls the caller's future.
+//! - The *turn task* is a tokio task, which queues behind the tasks that a turn woke. So they have
+//!   read their input and written their replies when it runs the next hooks and flush.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::os::fd::OwnedFd;
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{AcqRel, Relaxed, Release};
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::{Duration, Instant};
 use std::{io, panic};
 
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
-use tokio::task::coop;
 
+use super::stretch::{StretchTimer, park_count};
+use super::{budget, nested_poll};
 use crate::event_loop::Handle;
+use crate::tables::tasks::Origin;
 
-/// How long turns may follow each other before tokio looks at its own sockets and timers.
-/// It would by itself only after 61 polls, each of which may be a long turn.
+/// How long turns may follow each other before tokio polls its own sockets and timers. Left to
+/// itself it does so after 61 task polls, each of which may be a long turn.
 const LONGEST_STREAK: Duration = Duration::from_micros(100);
+/// If input has waited this long for a turn, reads no longer rely on the loop's last poll.
+const STALE_AFTER: Duration = Duration::from_millis(4);
 
 thread_local! {
-    // Not in the task, which must be `Send` and may outlive the call on a caller's runtime.
-    static DRIVER: RefCell<Option<Rc<RefCell<Driver>>>> = const { RefCell::new(None) };
+    // The turn task cannot hold the driver: it must be `Send`, and on a caller's runtime it may
+    // outlive the call.
+    static DRIVER: RefCell<Option<Rc<Driver>>> = const { RefCell::new(None) };
 }
 
-/// Polls `future`, with a task beside it that takes turns.
-pub(super) async fn run<F: Future>(el: &Handle, mut future: Pin<&mut F>) -> io::Result<F::Output> {
-    let root = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
-    let main = Arc::new(Main { is_woken: AtomicBool::new(false), root });
-    let waker = Waker::from(Arc::clone(&main));
+/// The driver of the bridge that is running on this thread.
+pub(super) fn current() -> Option<Rc<Driver>> {
+    DRIVER.with_borrow(Clone::clone)
+}
 
-    let _guest = el.become_guest(coop::has_budget_remaining, spend_budget);
-    DRIVER.set(Some(Rc::new(RefCell::new(Driver::new(el, &main)?))));
+/// The root. It polls `future`, and keeps the loop running meanwhile.
+pub(super) async fn run<F: Future>(
+    el: &Handle,
+    mut future: Pin<&mut F>,
+    origin: Origin,
+) -> io::Result<F::Output> {
+    let root = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
+    let _guest = el.become_guest(&budget::HOST_BUDGET, nested_poll::signals_every_arrival());
+    let driver = Rc::new(Driver::new(el, root, origin)?);
+    DRIVER.set(Some(Rc::clone(&driver)));
     let serial = el.serial();
-    let task = tokio::spawn(poll_fn(move |cx| poll_driver(cx, serial)));
+    let task = tokio::spawn(poll_fn(move |cx| poll_turn_task(cx, serial)));
     let mut task = scopeguard::guard(task, |task| {
         task.abort();
         DRIVER.take();
     });
 
-    let output = poll_fn(|cx| {
-        if let Poll::Ready(ended) = Pin::new(&mut *task).poll(cx) {
-            return Poll::Ready(Err(ended.unwrap_or_else(|error| match error.try_into_panic() {
-                Ok(payload) => panic::resume_unwind(payload),
-                Err(cancelled) => cancelled.into(),
-            })));
-        }
-        main.is_woken.swap(false, AcqRel);
-        el.poll_like_a_task(|| future.as_mut().poll(&mut Context::from_waker(&waker))).map(Ok)
+    let main_waker = Waker::from(Arc::clone(&driver.main));
+    let mut poll_main = || {
+        let _budget = budget::restore_on_drop();
+        el.poll_like_a_task(|| future.as_mut().poll(&mut Context::from_waker(&main_waker)))
+    };
+    let output = poll_fn(|cx| match Pin::new(&mut *task).poll(cx) {
+        Poll::Pending => driver.poll_root(cx, &mut poll_main),
+        Poll::Ready(Ok(error)) => Poll::Ready(Err(error)),
+        Poll::Ready(Err(error)) => match error.try_into_panic() {
+            Ok(payload) => panic::resume_unwind(payload),
+            Err(cancelled) => Poll::Ready(Err(cancelled.into())),
+        },
     })
     .await?;
+    driver.stretch.end(el);
     el.flush_as_guest();
     Ok(output)
 }
 
-fn spend_budget(cx: &mut Context<'_>) -> Poll<()> {
-    coop::poll_proceed(cx).map(|unit| unit.made_progress())
-}
-
 /// Ready only if the loop cannot go on.
-fn poll_driver(cx: &mut Context<'_>, serial: u32) -> Poll<io::Error> {
-    let driver = DRIVER.with_borrow(Clone::clone);
-    let Some(driver) = driver.filter(|driver| driver.borrow().el.serial() == serial) else {
+fn poll_turn_task(cx: &mut Context<'_>, serial: u32) -> Poll<io::Error> {
+    let Some(driver) = current().filter(|driver| driver.el.serial() == serial) else {
         return Poll::Ready(io::Error::other("another thread is running this tokio runtime"));
     };
-    let el = driver.borrow_mut().wake_up();
-    let outcome = el.turn_as_guest().and_then(|turn| driver.borrow_mut().rest(cx, turn));
-    outcome.err().map_or(Poll::Pending, Poll::Ready)
+    driver.poll_task(cx).err().map_or(Poll::Pending, Poll::Ready)
 }
 
-/// The waker of the caller's future, which tokio polls only after a poll for I/O.
-struct Main {
-    is_woken: AtomicBool,
+/// The waker of the caller's future. The root is woken for other reasons too, so this records
+/// whether the future needs a poll.
+struct MainWaker {
+    flags: AtomicU8,
     root: Waker,
 }
 
-impl Wake for Main {
+impl MainWaker {
+    const WOKEN: u8 = 1;
+    const ROOT_IS_RUNNING: u8 = 2;
+
+    fn is_woken(&self) -> bool {
+        self.flags.load(Relaxed) & Self::WOKEN != 0
+    }
+
+    /// Until the next `take_wake`, a wake leaves the root alone. Waking it would cost a poll for I/O.
+    fn hold_wakes(&self) {
+        self.flags.fetch_or(Self::ROOT_IS_RUNNING, Relaxed);
+    }
+
+    fn take_wake(&self) -> bool {
+        self.flags.swap(0, AcqRel) & Self::WOKEN != 0
+    }
+}
+
+impl Wake for MainWaker {
     fn wake(self: Arc<Self>) {
         self.wake_by_ref();
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
-        self.is_woken.store(true, Release);
-        self.root.wake_by_ref();
+        if self.flags.fetch_or(Self::WOKEN, AcqRel) == 0 {
+            self.root.wake_by_ref();
+        }
     }
 }
 
-struct Driver {
-    el: Handle,
-    main: Arc<Main>,
-    needs_turn: AsyncFd<OwnedFd>,
-    /// Ends the wait where the loop has no alarm of its own.
-    timer: Option<Pin<Box<tokio::time::Sleep>>>,
-    asleep_since: Option<Instant>,
-    streak_since: Option<Instant>,
-    /// How often tokio had run out of tasks when the loop, on a manual clock, did.
-    parks_when_idle: Option<u64>,
+/// What the next turn waits for.
+#[derive(Clone, Copy, PartialEq)]
+enum NextTurn {
+    /// An event, for which the root takes the turn, or new work, for which the turn task does.
+    Idle,
+    /// The tokio tasks that are queued ahead of the turn task.
+    Queued,
+    /// tokio's poll for I/O, after which the root takes the turn.
+    AfterPoll,
+    /// The same, but the caller's future has been woken, and must run before the hooks.
+    AfterPollAndMain,
+}
+
+pub(super) struct Driver {
+    pub(super) el: Handle,
+    pub(super) stretch: StretchTimer,
+    main: Arc<MainWaker>,
+    turn_task: RefCell<Waker>,
+    poll_fd: AsyncFd<OwnedFd>,
+    /// Ends the wait on a system where the loop has no alarm of its own.
+    timer: RefCell<Option<Pin<Box<tokio::time::Sleep>>>>,
+
+    next_turn: Cell<NextTurn>,
+    /// tokio has seen `poll_fd` readable since the last turn began.
+    has_events: Cell<bool>,
+    /// The turn task may be ahead of tasks that the last turn woke, so it has to queue again.
+    is_task_early: Cell<bool>,
+    /// A timer came due in the last turn.
+    had_due_timer: Cell<bool>,
+    last_turn_at: Cell<Instant>,
+    /// When tokio last polled for I/O, as far as the driver knows.
+    streak_since: Cell<Instant>,
+    /// Under a manual clock: tokio's `park_count` when the loop ran out of work.
+    parks_when_idle: Cell<Option<u64>>,
 }
 
 impl Driver {
-    fn new(el: &Handle, main: &Arc<Main>) -> io::Result<Self> {
+    fn new(el: &Handle, root: Waker, origin: Origin) -> io::Result<Self> {
         el.check_open()?;
         #[allow(deprecated, reason = "it is sound for an `OwnedFd`, and its successor is unsafe")]
-        let needs_turn = AsyncFd::with_interest(el.poll_fd()?, Interest::READABLE)?;
+        let poll_fd = AsyncFd::with_interest(el.poll_fd()?, Interest::READABLE)?;
+        let now = Instant::now();
         Ok(Self {
             el: el.clone(),
-            main: Arc::clone(main),
-            needs_turn,
-            timer: None,
-            asleep_since: None,
-            streak_since: None,
-            parks_when_idle: None,
+            stretch: StretchTimer::new(el, origin),
+            main: Arc::new(MainWaker { flags: MainWaker::WOKEN.into(), root }),
+            turn_task: RefCell::new(Waker::noop().clone()),
+            poll_fd,
+            timer: RefCell::default(),
+            next_turn: Cell::new(NextTurn::Queued),
+            has_events: Cell::new(true),
+            is_task_early: Cell::new(false),
+            had_due_timer: Cell::new(false),
+            last_turn_at: Cell::new(now),
+            streak_since: Cell::new(now),
+            parks_when_idle: Cell::new(None),
         })
     }
 
-    /// Returns the loop, so that its turn runs with nothing borrowed.
-    fn wake_up(&mut self) -> Handle {
-        self.el.set_idle_host(None);
-        let now = *self.streak_since.get_or_insert_with(Instant::now);
-        if let Some(since) = self.asleep_since.take() {
-            self.el.count_idle(now - since);
+    /// tokio has just polled for I/O, and has run no task since.
+    fn poll_root<T>(
+        &self,
+        cx: &mut Context<'_>,
+        mut poll_main: impl FnMut() -> Poll<T>,
+    ) -> Poll<io::Result<T>> {
+        let mut poll_main = || if self.main.take_wake() { poll_main() } else { Poll::Pending };
+        self.note_events(cx)?;
+        let next_turn = self.next_turn.get();
+        let now = Instant::now();
+        self.streak_since.set(now);
+
+        let takes_turn = match next_turn {
+            NextTurn::Idle => self.has_events.get(),
+            NextTurn::Queued => false,
+            // One of the loop's timeouts gives up in the turn after its timer. The tasks that
+            // tokio has just woken may bring what it waits for, so they go first.
+            _ if self.had_due_timer.take() => {
+                self.queue_turn_task();
+                false
+            }
+            NextTurn::AfterPoll | NextTurn::AfterPollAndMain => true,
+        };
+        if !takes_turn || next_turn == NextTurn::AfterPollAndMain {
+            self.allow_for_unseen_input(now);
+            if let Poll::Ready(output) = poll_main() {
+                return Poll::Ready(Ok(output));
+            }
         }
-        self.el.clone()
+        if takes_turn {
+            // New work takes this waker and wakes it.
+            let is_task_queued = next_turn == NextTurn::Idle && !self.el.clear_idle_host();
+            self.is_task_early.set(is_task_queued);
+            self.main.hold_wakes();
+            let processed = self.take_turn(now)?;
+            if let Poll::Ready(output) = poll_main() {
+                return Poll::Ready(Ok(output));
+            }
+            self.schedule_next_turn(processed)?;
+        } else if self.has_events.get() {
+            // The events will not wake the root again, and it must see how long they have waited.
+            cx.waker().wake_by_ref();
+        }
+        Poll::Pending
     }
 
-    /// Arranges to be polled when the next turn is due.
-    fn rest(&mut self, cx: &mut Context<'_>, turn: (usize, bool)) -> io::Result<()> {
-        let (processed, had_due_timer) = turn;
+    fn note_events(&self, cx: &mut Context<'_>) -> io::Result<()> {
+        while let Poll::Ready(ready) = self.poll_fd.poll_read_ready(cx) {
+            ready?.clear_ready();
+            self.has_events.set(true);
+        }
+        if self.timer.borrow_mut().take_if(|timer| timer.as_mut().poll(cx).is_ready()).is_some() {
+            self.has_events.set(true);
+        }
+        Ok(())
+    }
+
+    /// Futures are about to run ahead of the turn that would report their input. One of them may be
+    /// a tokio timeout that has expired since that input came.
+    fn allow_for_unseen_input(&self, now: Instant) {
+        if self.has_events.get() && now - self.last_turn_at.get() >= STALE_AFTER {
+            self.el.mark_readiness_stale();
+        }
+    }
+
+    /// The tasks that the last turn woke have run, unless `is_task_early`.
+    fn poll_task(&self, cx: &mut Context<'_>) -> io::Result<()> {
+        self.turn_task.borrow_mut().clone_from(cx.waker());
+        if self.is_task_early.take() {
+            cx.waker().wake_by_ref();
+            return Ok(());
+        }
+        let now = Instant::now();
+        if self.next_turn.get() == NextTurn::Idle {
+            self.el.clear_idle_host();
+            self.streak_since.set(now);
+        } else if let Some(next_turn) = self.reason_to_wait_for_tokio(now) {
+            self.next_turn.set(next_turn);
+            self.main.root.wake_by_ref();
+            return Ok(());
+        }
+        let processed = self.take_turn(now)?;
+        self.schedule_next_turn(processed)
+    }
+
+    fn reason_to_wait_for_tokio(&self, now: Instant) -> Option<NextTurn> {
+        let streak_since = self.streak_since.get();
+        // Such a turn most likely only flushes, and the sleep that follows is tokio's poll.
+        let ends_streak = self.last_turn_at.get() <= streak_since
+            && !self.has_events.get()
+            && self.el.is_last_poll_used_up();
+        let is_streak_too_long = now - streak_since >= LONGEST_STREAK && !ends_streak;
+        if self.main.is_woken() {
+            Some(NextTurn::AfterPollAndMain)
+        } else if self.had_due_timer.get() || is_streak_too_long {
+            Some(NextTurn::AfterPoll)
+        } else {
+            None
+        }
+    }
+
+    /// Returns how many things the turn ran.
+    fn take_turn(&self, now: Instant) -> io::Result<usize> {
+        self.stretch.end(&self.el);
+        self.last_turn_at.set(now);
+        let _budget = budget::refill_for_each_task();
+        let turn = self.el.turn_as_guest(self.has_events.take())?;
+        self.had_due_timer.set(turn.had_due_timer);
+        self.stretch.begin(&self.el);
+        Ok(turn.processed)
+    }
+
+    fn schedule_next_turn(&self, processed: usize) -> io::Result<()> {
         let parks_when_idle = self.parks_when_idle.take().filter(|_| processed == 0);
         let timeout = if self.el.is_guest_busy() {
             Some(Duration::ZERO)
         } else if self.el.clock().is_manual() {
             self.jump_once_idle(parks_when_idle)
         } else {
-            self.el.alarm_host()?
+            self.el.set_alarm_for_host()?
         };
         if timeout == Some(Duration::ZERO) {
-            // A timeout gives up only after one more turn, which should see tokio's news too.
-            self.queue_again(cx, had_due_timer);
-            return Ok(());
-        }
-        self.sleep(cx, timeout)
-    }
-
-    fn queue_again(&mut self, cx: &mut Context<'_>, after_poll: bool) {
-        let is_long = self.streak_since.is_some_and(|since| since.elapsed() >= LONGEST_STREAK);
-        if after_poll || is_long || self.main.is_woken.load(Relaxed) {
-            self.streak_since = None;
-            // This wakes the task after tokio's next poll for I/O.
-            let _ = pin!(tokio::task::yield_now()).poll(cx);
+            self.queue_turn_task();
         } else {
-            cx.waker().wake_by_ref();
+            self.go_idle(timeout);
         }
+        Ok(())
     }
 
-    fn sleep(&mut self, cx: &mut Context<'_>, timeout: Option<Duration>) -> io::Result<()> {
-        // tokio saw this readiness before the turn's own poll, so it is not news.
-        while let Poll::Ready(ready) = self.needs_turn.poll_read_ready(cx) {
-            ready?.clear_ready();
+    fn queue_turn_task(&self) {
+        self.next_turn.set(NextTurn::Queued);
+        self.turn_task.borrow().wake_by_ref();
+    }
+
+    fn go_idle(&self, timeout: Option<Duration>) {
+        let root = &self.main.root;
+        let mut timer = timeout.map(|timeout| Box::pin(tokio::time::sleep(timeout)));
+        if let Some(timer) = &mut timer
+            && timer.as_mut().poll(&mut Context::from_waker(root)).is_ready()
+        {
+            root.wake_by_ref();
         }
-        self.timer = timeout.map(|timeout| Box::pin(tokio::time::sleep(timeout)));
-        if self.timer.as_mut().is_some_and(|timer| timer.as_mut().poll(cx).is_ready()) {
-            cx.waker().wake_by_ref();
-        }
-        self.el.set_idle_host(Some(cx.waker().clone()));
-        (self.streak_since, self.asleep_since) = (None, Some(Instant::now()));
-        Ok(())
+        self.timer.replace(timer);
+        self.next_turn.set(NextTurn::Idle);
+        self.el.set_idle_host(self.turn_task.borrow().clone());
+        self.stretch.note_loop_is_idle();
     }
 
     /// Moves a manual clock to the nearest timer, if tokio too has run out of tasks since
     /// the loop did. Returns the timeout of the wait.
-    fn jump_once_idle(&mut self, parks_when_idle: Option<u64>) -> Option<Duration> {
+    fn jump_once_idle(&self, parks_when_idle: Option<u64>) -> Option<Duration> {
         let jump = self.el.next_jump()?;
-        let parks = parks();
+        let parks = park_count();
         if parks_when_idle.is_some_and(|before| parks.is_none_or(|now| now != before)) {
             self.el.timers().advance_clock(jump);
             return Some(Duration::ZERO);
         }
-        self.parks_when_idle = Some(parks.unwrap_or_default());
-        // tokio hears this in its next poll for I/O, be that a park or not.
+        self.parks_when_idle.set(Some(parks.unwrap_or_default()));
+        // This brings another turn after tokio's next poll for I/O, whether that sleeps or not.
         self.el.tasks().inbox().interrupt();
         None
     }
-}
-
-/// How often tokio has run out of tasks. It counts only where there are 64-bit atomics.
-fn parks() -> Option<u64> {
-    #[cfg(target_has_atomic = "64")]
-    return Some(tokio::runtime::Handle::current().metrics().worker_park_count(0));
-    #[cfg(not(target_has_atomic = "64"))]
-    None
 }

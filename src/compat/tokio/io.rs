@@ -1,36 +1,77 @@
 //! tokio's I/O traits, on top of those of `futures-io`.
 
 use std::io::{self, IoSlice, Read, Write};
+use std::os::fd::BorrowedFd;
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 
+use rustix::io::{Errno, retry_on_intr};
+use rustix::net::RecvFlags;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use crate::compat::ThreadBound;
-use crate::event_loop::Handle;
 use crate::io::Async;
 use crate::net::{OwnedReadHalf, OwnedWriteHalf, TcpStream, UnixStream};
+use crate::stream::input::ReadTarget;
 
-fn poll_read_into(
+/// The kernel writes straight into the buffer, initialised or not.
+impl ReadTarget for ReadBuf<'_> {
+    #[inline]
+    fn room(&self) -> usize {
+        self.remaining()
+    }
+
+    #[inline]
+    #[allow(unsafe_code)]
+    fn recv(&mut self, socket: BorrowedFd<'_>) -> Result<usize, Errno> {
+        // SAFETY: only `recv` writes to this, so no initialised byte becomes uninitialised.
+        let room = unsafe { self.unfilled_mut() };
+        let length = retry_on_intr(|| {
+            rustix::net::recv(socket, &mut *room, RecvFlags::empty())
+                .map(|((read, _), _)| read.len())
+        })?;
+        // SAFETY: `recv` has written that many bytes at the start of the unfilled part.
+        unsafe { self.assume_init(length) };
+        self.advance(length);
+        Ok(length)
+    }
+
+    fn copy_from(&mut self, data: &[u8]) -> usize {
+        let length = data.len().min(self.remaining());
+        self.put_slice(&data[..length]);
+        length
+    }
+}
+
+#[inline]
+fn read_socket(
+    half: &OwnedReadHalf,
+    cx: &mut Context<'_>,
+    buf: &mut ReadBuf<'_>,
+) -> Poll<io::Result<()>> {
+    half.conn.poll_read(cx, buf).map_ok(drop)
+}
+
+/// For a reader that takes only initialised memory.
+#[cfg(feature = "process")]
+fn read_and_copy(
     reader: Pin<&mut impl futures_io::AsyncRead>,
     cx: &mut Context<'_>,
     buf: &mut ReadBuf<'_>,
 ) -> Poll<io::Result<()>> {
-    // Copying what arrived beats zeroing all of a buffer that is not initialised.
     if buf.initialized().len() < buf.capacity()
-        && let Some(el) = Handle::try_current()
+        && let Some(el) = crate::Handle::try_current()
     {
-        return el.outbox().with_read_buffer(|buffer| {
-            let room = buf.remaining().min(buffer.len());
-            let length = ready!(reader.poll_read(cx, &mut buffer[..room]))?;
+        return crate::compat::scratch::with_buffer(&el, buf.remaining(), |buffer| {
+            let length = std::task::ready!(reader.poll_read(cx, buffer))?;
             buf.put_slice(&buffer[..length]);
             Poll::Ready(Ok(()))
         });
     }
-    poll_read_whole(reader, cx, buf)
+    zero_and_read(reader, cx, buf)
 }
 
-fn poll_read_whole(
+fn zero_and_read(
     reader: Pin<&mut impl futures_io::AsyncRead>,
     cx: &mut Context<'_>,
     buf: &mut ReadBuf<'_>,
@@ -38,8 +79,8 @@ fn poll_read_whole(
     reader.poll_read(cx, buf.initialize_unfilled()).map_ok(|length| buf.advance(length))
 }
 
-macro_rules! read_through_futures_io {
-    ($reader:ty) => {
+macro_rules! impl_read {
+    ($reader:ty, |$this:ident| $source:expr, $read:ident) => {
         impl AsyncRead for $reader {
             #[inline]
             fn poll_read(
@@ -47,7 +88,8 @@ macro_rules! read_through_futures_io {
                 cx: &mut Context<'_>,
                 buf: &mut ReadBuf<'_>,
             ) -> Poll<io::Result<()>> {
-                poll_read_into(self, cx, buf)
+                let $this = self;
+                $read($source, cx, buf)
             }
         }
     };
@@ -91,18 +133,19 @@ macro_rules! write_through_futures_io {
     };
 }
 
-read_through_futures_io!(TcpStream);
-read_through_futures_io!(UnixStream);
-read_through_futures_io!(OwnedReadHalf);
+impl_read!(TcpStream, |stream| &stream.read, read_socket);
+impl_read!(UnixStream, |stream| &stream.read, read_socket);
+impl_read!(OwnedReadHalf, |half| &half, read_socket);
 
-/// The descriptor may carry messages, which a read into less room would cut.
+/// It zeroes the whole buffer and reads into that. The descriptor may carry messages, and a
+/// read with less room would cut one short.
 impl<T: Read> AsyncRead for Async<T> {
     fn poll_read(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        poll_read_whole(self, cx, buf)
+        zero_and_read(self, cx, buf)
     }
 }
 
@@ -113,9 +156,9 @@ write_through_futures_io!(Async<T> where T: Write, vectored: false);
 
 #[cfg(feature = "process")]
 const _: () = {
-    read_through_futures_io!(crate::io::Stdin);
-    read_through_futures_io!(crate::process::ChildStdout);
-    read_through_futures_io!(crate::process::ChildStderr);
+    impl_read!(crate::io::Stdin, |pipe| pipe, read_and_copy);
+    impl_read!(crate::process::ChildStdout, |pipe| pipe, read_and_copy);
+    impl_read!(crate::process::ChildStderr, |pipe| pipe, read_and_copy);
     write_through_futures_io!(crate::process::ChildStdin, vectored: true);
 };
 

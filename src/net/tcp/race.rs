@@ -9,10 +9,10 @@ use std::time::Duration;
 use crate::net::{TcpSocket, TcpStream, addr};
 use crate::time::timeout;
 
-/// How long an attempt has to itself before the next one starts beside it.
+/// How long an attempt runs alone before the next one starts beside it.
 const HEAD_START: Duration = Duration::from_millis(250);
 
-/// Alternates the families, keeping the order within each.
+/// Makes IPv6 and IPv4 addresses alternate, keeping the order within each family.
 fn interleave(addresses: &mut [SocketAddr]) {
     for next in 1..addresses.len() {
         let was_ipv6 = addresses[next - 1].is_ipv6();
@@ -34,7 +34,8 @@ pub(super) async fn connect(mut addresses: Vec<SocketAddr>) -> io::Result<TcpStr
     let mut last_error = None;
     loop {
         if let Some(&address) = waiting.next() {
-            running.push((waiting.len() == 0, Box::pin(attempt(address))));
+            let is_last = waiting.len() == 0;
+            running.push((is_last, Box::pin(attempt(address))));
         }
         if running.is_empty() {
             return Err(last_error.unwrap_or_else(addr::no_address));
@@ -55,7 +56,9 @@ pub(super) async fn connect(mut addresses: Vec<SocketAddr>) -> io::Result<TcpStr
             Some((_, Ok(stream))) => return Ok(stream),
             Some((index, Err(error))) => {
                 let (is_last, _) = running.remove(index);
-                last_error = last_error.or(is_last.then_some(error));
+                if is_last {
+                    last_error = Some(error);
+                }
             }
             None => {}
         }

@@ -6,7 +6,6 @@ use std::env;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use aeloop::EventLoop;
 use aeloop::compat::ThreadBound;
 use aeloop::net::TcpListener;
 use aeloop::signal::{SignalKind, signal};
@@ -18,15 +17,12 @@ use futures::FutureExt;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
 fn main() -> ExitCode {
-    run().inspect_err(|error| eprintln!("service: {error}")).map_or(ExitCode::FAILURE, |()| {
-        println!("stopped");
-        ExitCode::SUCCESS
-    })
-}
-
-fn run() -> Result {
-    let el = EventLoop::builder().defer_flush(true).build()?;
-    aeloop::compat::tokio::block_on(&el, serve())
+    if let Err(error) = aeloop::compat::tokio::run(serve()) {
+        eprintln!("service: {error}");
+        return ExitCode::FAILURE;
+    }
+    println!("stopped");
+    ExitCode::SUCCESS
 }
 
 async fn serve() -> Result {

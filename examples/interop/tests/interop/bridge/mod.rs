@@ -1,6 +1,7 @@
 //! Libraries that need tokio, on `compat::tokio::block_on`.
 
 mod grpc;
+mod per_core;
 mod serve;
 mod service;
 
