@@ -89,6 +89,7 @@ mod sys;
 
 mod insight;
 mod limits;
+mod linger;
 mod pool;
 mod registry;
 mod tables;

@@ -76,7 +76,8 @@ impl Limits {
         self
     }
 
-    /// The most that one connection sends in one turn. The default is 1 MiB.
+    /// The most that one connection sends in one turn. The default is 1 MiB. A connection sends
+    /// more only to save one from a reset by [`max_buffered`](crate::Builder::max_buffered).
     ///
     /// # Panics
     ///

@@ -10,7 +10,7 @@ use std::collections::HashSet;
 use lifecycle::{Actions, Event, Fault, Lifecycle};
 use rustix::io::Errno;
 
-const FAULTS: [Fault; 9] = [
+const FAULTS: [Fault; 10] = [
     Fault::Os(Errno::PIPE),
     Fault::Aborted,
     Fault::Reset,
@@ -19,23 +19,31 @@ const FAULTS: [Fault; 9] = [
     Fault::MaxBuffered,
     Fault::DrainTimeout,
     Fault::ReaderPanicked,
+    Fault::SharedValue,
     Fault::LoopClosed,
 ];
 
 fn events() -> Vec<Event> {
     use Event::*;
     let mut events = vec![ShutdownWrite, Close, ToCallbacks, ToHalves, CallbacksDropped];
-    events.extend([EofTelling, EofTold]);
+    events.extend([EofHandlerStarted, EofHandlerReturned]);
     events.extend([FinSent, PeerClosed, InputEnded, HungUp, Delivered, HandedOver]);
     for flag in [false, true] {
-        events.extend([HalfDropped { writes: flag }, Paused(flag)]);
+        events.extend([
+            HalfDropped { writes: flag },
+            PauseReading(flag),
+            PauseWhenFull(flag),
+            Full(flag),
+        ]);
         events.extend(FAULTS.map(|fault| Failed { fault, loses_output: flag }));
     }
     events
 }
 
 fn after(mut state: Lifecycle, events: &[Event]) -> Lifecycle {
-    events.iter().for_each(|&event| _ = state.on(event));
+    for &event in events {
+        state.on(event);
+    }
     state
 }
 
@@ -47,7 +55,9 @@ fn each_step(check: impl Fn(Lifecycle, Event, Actions, Lifecycle) -> bool) {
             let mut new = old;
             let actions = new.on(event);
             assert!(check(old, event, actions, new), "{old:?}\n{event:?}\n{actions:?}\n{new:?}");
-            next.extend(seen.insert(new).then_some(new));
+            if seen.insert(new) {
+                next.push(new);
+            }
         }
     }
     assert!(seen.len() > 300, "only {} states were reached", seen.len());
@@ -96,25 +106,29 @@ fn a_connection_whose_last_owner_goes_is_closing() {
 
 #[test]
 fn output_is_given_up_only_with_a_fault_and_never_looks_complete() {
+    let resets = Actions::RESET | Actions::RESET_LATER;
     each_step(|old, event, actions, new| {
-        let farewells = actions & (Actions::SHUT_DOWN | Actions::RESET | Actions::RESET_LATER);
-        let expected = match event {
-            _ if new.fault() == old.fault() => {
-                return !actions.intersects(Actions::DROP_OUTPUT | farewells);
-            }
-            Event::Failed { fault: Fault::Aborted, .. } => Actions::SHUT_DOWN,
-            Event::Failed { fault: Fault::Os(_), loses_output: true } => Actions::RESET_LATER,
-            Event::Failed { loses_output: true, .. } => Actions::RESET,
-            // The write that was refused is part of what the peer expects.
-            Event::Failed {
-                fault: Fault::Reset | Fault::OutputLimit | Fault::MaxBuffered, ..
-            } => Actions::RESET,
-            Event::Failed { fault: Fault::InputLimit | Fault::ReaderPanicked, .. } => {
-                Actions::SHUT_DOWN
-            }
-            _ => Actions::empty(),
+        let signals = actions & (resets | Actions::SHUT_DOWN);
+        let (Event::Failed { fault, loses_output }, false) = (event, old.has_stopped()) else {
+            return signals.is_empty() && !actions.contains(Actions::DROP_OUTPUT);
         };
-        farewells == expected && actions.contains(Actions::DROP_OUTPUT | Actions::WAKE_READER)
+        // A write that a limit refused is missing from the output too.
+        let is_incomplete =
+            loses_output || matches!(fault, Fault::OutputLimit | Fault::MaxBuffered);
+        let is_reset_wanted = fault == Fault::Reset || (is_incomplete && fault != Fault::Aborted);
+        // A reset now would destroy the input that a system error leaves readable.
+        let keeps_input = !(matches!(fault, Fault::Os(_)) && signals.contains(Actions::RESET));
+        // A task may keep the descriptor open, so our own decision must reach the peer at once.
+        let is_our_decision =
+            !matches!(fault, Fault::Os(_) | Fault::DrainTimeout | Fault::LoopClosed);
+        let is_at_once = signals.intersects(Actions::SHUT_DOWN | Actions::RESET);
+
+        actions.contains(Actions::DROP_OUTPUT | Actions::WAKE_READER)
+            && new.fault() == Some(fault)
+            && signals.iter().count() <= 1
+            && signals.intersects(resets) == is_reset_wanted
+            && keeps_input
+            && is_at_once == (is_our_decision || (loses_output && !matches!(fault, Fault::Os(_))))
     });
 }
 
@@ -124,9 +138,11 @@ fn a_system_error_ends_sending_only() {
         Event::Failed { fault: Fault::Os(_), .. }
             if !old.is_closing() && !old.has_input_ended() =>
         {
+            // A failure empties the buffer, which ends a pause for being full.
+            let emptied = after(old, &[Event::Full(false)]);
             !new.is_over()
-                && new.reads_for_callbacks() == old.reads_for_callbacks()
-                && new.awaits_resume() == old.is_paused()
+                && new.reads_for_callbacks() == emptied.reads_for_callbacks()
+                && new.awaits_resume() == emptied.is_paused()
                 && new.has_ended(false) != new.reads_for_callbacks()
         }
         _ => true,
@@ -134,11 +150,50 @@ fn a_system_error_ends_sending_only() {
 }
 
 #[test]
-fn a_connection_is_released_when_it_has_stopped_and_nobody_is_left_to_call() {
-    each_step(|old, _, actions, new| {
-        new.is_released() == (new.has_stopped() && !new.has_callbacks())
-            && actions.contains(Actions::RELEASE) == (new.is_released() && !old.is_released())
+fn a_connection_is_released_once_and_after_that_nothing_is_sent_awaited_or_called() {
+    let calls = Actions::CALL_HANDLERS | Actions::CALL_ON_DRAIN | Actions::READ_FIRST;
+    let work = Actions::FLUSH | Actions::WAIT_FOR_PEER | Actions::RELEASE | calls;
+    each_step(|old, event, actions, new| {
+        let is_inert =
+            !(new.is_writable() || new.is_draining() || new.is_lingering()) && !new.has_callbacks();
+        let is_said =
+            actions.contains(Actions::RELEASE) == (new.is_released() && !old.is_released());
+        // A failed stream can still be given callbacks, which then learn the cause.
+        let stays_released = new.is_released() && !actions.intersects(work);
+        (is_inert || !new.is_released())
+            && is_said
+            && (!old.is_released() || stays_released || event == Event::ToCallbacks)
     });
+}
+
+#[test]
+fn a_full_connection_that_pauses_is_shown_nothing_and_is_read_first_once_it_drains() {
+    each_step(|_, _, _, state| {
+        let mut full = after(state, &[Event::PauseWhenFull(true), Event::Full(true)]);
+        let is_shown_while_full = full.is_full() && full.shows_input();
+        let was_full = full.is_full();
+        let actions = full.on(Event::Full(false));
+        let read_first = Actions::READ_FIRST | Actions::SHOW_INPUT_AGAIN | Actions::CALL_ON_DRAIN;
+        !is_shown_while_full
+            && actions.contains(read_first) == (was_full && full.reads_for_callbacks())
+    });
+}
+
+#[test]
+fn the_two_reasons_for_a_pause_are_independent() {
+    use Event::*;
+    let is_paused =
+        |events: &[Event]| after(after(Lifecycle::NEW, &[ToCallbacks]), events).is_paused();
+    assert!(!is_paused(&[Full(true)]) && !is_paused(&[PauseWhenFull(true)]));
+    assert!(is_paused(&[Full(true), PauseWhenFull(true), PauseReading(false)]));
+    assert!(is_paused(&[PauseReading(true), PauseWhenFull(true), Full(true), Full(false)]));
+    assert!(!is_paused(&[
+        PauseReading(true),
+        PauseWhenFull(true),
+        Full(true),
+        ToHalves,
+        ToCallbacks
+    ]));
 }
 
 #[test]
@@ -178,16 +233,22 @@ fn each_set_of_callbacks_is_told_of_the_peers_end_once_and_not_while_paused() {
     let is_due =
         |events: &[Event]| after(after(Lifecycle::NEW, &[ToCallbacks]), events).is_eof_due();
     assert!(!is_due(&[PeerClosed]) && is_due(&[InputEnded]));
-    assert!(!is_due(&[InputEnded, EofTelling, InputEnded]));
-    assert!(!is_due(&[InputEnded, EofTelling, EofTold, InputEnded]));
-    assert!(!is_due(&[InputEnded, Paused(true)]));
-    assert!(is_due(&[InputEnded, Paused(true), EofTelling, EofTold, Paused(false)]));
-    assert!(is_due(&[InputEnded, EofTelling, ToHalves, EofTold, ToCallbacks]));
-    let telling = after(Lifecycle::NEW, &[ToCallbacks, InputEnded, EofTelling]);
-    assert!(!after(telling, &[ShutdownWrite]).is_closing());
-    assert!(after(telling, &[ShutdownWrite, EofTold]).is_closing());
-    let told = after(telling, &[EofTold]);
-    assert!(!told.is_closing() && after(told, &[ShutdownWrite]).is_closing());
+    assert!(!is_due(&[InputEnded, EofHandlerStarted, InputEnded]));
+    assert!(!is_due(&[InputEnded, EofHandlerStarted, EofHandlerReturned, InputEnded]));
+    assert!(!is_due(&[InputEnded, PauseReading(true)]));
+    assert!(is_due(&[
+        InputEnded,
+        PauseReading(true),
+        EofHandlerStarted,
+        EofHandlerReturned,
+        PauseReading(false)
+    ]));
+    assert!(is_due(&[InputEnded, EofHandlerStarted, ToHalves, EofHandlerReturned, ToCallbacks]));
+    let in_handler = after(Lifecycle::NEW, &[ToCallbacks, InputEnded, EofHandlerStarted]);
+    assert!(!after(in_handler, &[ShutdownWrite]).is_closing());
+    assert!(after(in_handler, &[ShutdownWrite, EofHandlerReturned]).is_closing());
+    let handled = after(in_handler, &[EofHandlerReturned]);
+    assert!(!handled.is_closing() && after(handled, &[ShutdownWrite]).is_closing());
 }
 
 #[test]
@@ -220,7 +281,7 @@ fn each_owner_is_reached_and_only_running_callbacks_read() {
     assert_eq!(owner(&[HalfDropped { writes: false }]), [true, false, false, false]);
     assert_eq!(owner(&[ToCallbacks]), [false, true, false, true]);
     assert_eq!(owner(&[ToCallbacks, InputEnded]), [false, true, false, false]);
-    assert_eq!(owner(&[ToCallbacks, Paused(true)]), [false, true, true, false]);
+    assert_eq!(owner(&[ToCallbacks, PauseReading(true)]), [false, true, true, false]);
 }
 
 #[test]

@@ -21,6 +21,7 @@ use common::*;
 
 thread_local!(static IS_SHORT_OF_BUFFERS: Cell<bool> = const { Cell::new(false) });
 thread_local!(static IS_NEXT_SEND_INTERRUPTED: Cell<bool> = const { Cell::new(false) });
+thread_local!(static LAST_SEND_FLAGS: Cell<c_int> = const { Cell::new(0) });
 
 fn fail(errno: c_int) -> c_int {
     // SAFETY: the pointer is to this thread's `errno`.
@@ -49,6 +50,7 @@ unsafe extern "C" fn send(fd: c_int, bytes: *const c_void, length: usize, flags:
     if IS_NEXT_SEND_INTERRUPTED.take() {
         return fail(libc::EINTR) as isize;
     }
+    LAST_SEND_FLAGS.set(flags);
     if IS_SHORT_OF_BUFFERS.get() {
         return fail(libc::ENOBUFS) as isize;
     }
@@ -75,6 +77,35 @@ fn an_abort_reaches_a_peer_that_has_half_closed() {
         stream.writer().abort();
         assert_eq!(peer.read(&mut [0]).unwrap(), 0);
     });
+}
+
+/// With kernel TLS, `MSG_MORE` leaves the last record open, and the FIN overtakes it.
+#[test]
+fn the_last_send_has_msg_more_only_if_nobody_could_have_turned_on_tls() {
+    use aeloop::net::{TcpListener, TcpStream};
+
+    type Use = fn(&EventLoop, TcpStream) -> TcpStream;
+    let uses: [(Use, bool); 6] = [
+        (|_, stream| stream, true),
+        (|_, stream| (stream.as_raw_fd(), stream).1, false),
+        (|_, stream| (stream.writer().with_fd(|_| Ok(())), stream).1, false),
+        (|el, stream| (el.block_on(stream.read_with(|_| Ok(()))), stream).1, false),
+        (|el, stream| (el.block_on(stream.write_with(|_| Ok(()))), stream).1, false),
+        (|el, stream| TcpStream::from_std(el.block_on(stream.into_std()).unwrap()).unwrap(), false),
+    ];
+    for (use_stream, has_more) in uses {
+        each_builder(move |builder| {
+            let el = builder.build().unwrap();
+            let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+            let peer = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+            let stream = use_stream(&el, el.block_on(listener.accept()).unwrap().0);
+            stream.writer().write_all(b"bye").unwrap();
+            drop(stream);
+            el.turn().unwrap();
+            assert_eq!(LAST_SEND_FLAGS.get() & libc::MSG_MORE != 0, has_more);
+            assert_eq!(read_in_background(peer).join().unwrap(), b"bye");
+        });
+    }
 }
 
 #[test]

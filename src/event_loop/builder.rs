@@ -69,11 +69,17 @@ impl Builder {
     /// Bounds the buffered output and unconsumed input of all connections together. There is
     /// no bound by default.
     ///
-    /// When a write or a read would pass it, the connection that holds most is reset, with
+    /// When a write or a read would pass it, the loop first offers the kernel that write, and
+    /// then the other output that waits for the flush. If room is still short, the connection
+    /// that holds most is reset, with
     /// [`CloseCause::MaxBuffered`](crate::net::CloseCause::MaxBuffered), and its lost output is
-    /// [reported](Report::Unsent). Its handlers run later, never inside that write.
-    /// [Shared bytes](crate::net::Writer::write_shared) count once for each connection that
-    /// has yet to send them. Queued datagrams have a bound of their own, and do not count.
+    /// [reported](Report::Unsent). Its handlers run later, never inside that write. Under the
+    /// [barrier](Self::output_barrier) nothing can be sent early, so leave room for all of a
+    /// turn's output.
+    ///
+    /// Sent bytes count for as long as they stay in memory. So a
+    /// [shared value](crate::net::Writer::write_shared) counts in full, once for each connection
+    /// that has yet to finish it. Queued datagrams have a bound of their own, and do not count.
     ///
     /// ```
     /// let el = aeloop::EventLoop::builder().max_buffered(512 << 20).build()?;

@@ -124,6 +124,7 @@ impl Handle {
     pub(super) fn files_step(&self, flags: Flags, mut events: Batch) -> usize {
         let mut count = 0;
         if flags.contains(Flags::FILES) {
+            self.outbox().read_resumed(self);
             count = events.len() + self.core.injected.borrow().len();
             for &(token, ready) in &events {
                 self.flush_if_due();

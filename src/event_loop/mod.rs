@@ -38,13 +38,13 @@ pub use current::EnterGuard;
 use foreign::Foreign;
 pub use hooks::HookId;
 pub(crate) use hooks::Phase;
-use outbox::Outbox;
+pub(crate) use outbox::Outbox;
 pub use run::run;
 use scheduler::Scheduler;
 use source::FalseReports;
 pub(crate) use source::{FalseReport, Registration, Source, closed_error};
-pub(crate) use tasks::Cost;
 use tasks::Tasks;
+pub(crate) use tasks::{Cost, QueueMark};
 pub(crate) use timers::Action;
 use timers::Timers;
 pub use turn::Flags;
@@ -142,7 +142,6 @@ struct Core {
     guest: guest::Readiness,
     foreign: Foreign,
 
-    last_flags: Cell<Flags>,
     stop: Cell<bool>,
     /// True if `stop` must outlast the start of the next `run`.
     is_stop_kept: Cell<bool>,
@@ -203,7 +202,6 @@ impl EventLoop {
             host,
             guest: guest::Readiness::default(),
             foreign,
-            last_flags: Cell::new(Flags::empty()),
             stop: Cell::new(false),
             is_stop_kept: Cell::new(false),
             dont_wait: Cell::new(false),

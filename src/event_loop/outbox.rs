@@ -4,6 +4,9 @@ mod barrier;
 mod buffers;
 mod drain;
 mod early;
+mod holders;
+mod resumed;
+mod unwatched;
 
 use std::any::Any;
 use std::cell::{Cell, OnceCell, RefCell};
@@ -14,6 +17,9 @@ use std::time::Duration;
 use barrier::Barrier;
 pub(super) use drain::deadline_after;
 use early::EarlyFlush;
+use holders::Holders;
+use resumed::Resumed;
+use unwatched::Unwatched;
 
 use super::turn::take_current;
 use super::{Builder, Source};
@@ -36,14 +42,19 @@ pub(crate) struct Outbox {
     retry_at: Cell<Nanos>,
     barrier: Barrier,
     early: EarlyFlush,
+    resumed: Resumed,
+    unwatched: Unwatched,
 
     /// Bytes in the streams' output buffers.
     buffered: Total,
+    /// Bytes that have been sent, and that those buffers still keep in memory.
+    sent_but_kept: Total,
     /// Bytes of queued datagrams.
     datagrams: Total,
     /// Bytes of input that readers have left in the streams' buffers.
     unconsumed: Total,
     max_buffered: Cell<Option<usize>>,
+    holders: Holders,
     read_buffer: Cell<Vec<u8>>,
     spares: OnceCell<Box<dyn Any>>,
 
@@ -62,10 +73,14 @@ impl Outbox {
             retry_at: Cell::new(NEVER),
             barrier: Barrier::default(),
             early: EarlyFlush::default(),
+            resumed: Resumed::default(),
+            unwatched: Unwatched::default(),
             buffered: Total::default(),
+            sent_but_kept: Total::default(),
             datagrams: Total::default(),
             unconsumed: Total::default(),
             max_buffered: Cell::new(None),
+            holders: Holders::default(),
             read_buffer: Cell::default(),
             spares: OnceCell::new(),
             writes: Counter::default(),

@@ -35,7 +35,11 @@ impl Handle {
     /// Step 8. Returns how many closures and polls ran.
     #[inline]
     pub(super) fn tasks_step(&self, flags: Flags, driver: &mut Driver<'_>) -> usize {
-        if flags.contains(Flags::TASKS) { self.run_tasks(driver) } else { 0 }
+        if flags.contains(Flags::TASKS) {
+            return self.run_tasks(driver);
+        }
+        self.tasks().note_skipped_step();
+        0
     }
 
     #[inline(never)]
@@ -101,6 +105,7 @@ impl Handle {
                 break;
             }
         }
+        self.tasks().advance_queue(slice.done);
         slice.done
     }
 

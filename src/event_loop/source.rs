@@ -28,7 +28,20 @@ pub(crate) trait Source {
         0
     }
 
+    /// Whether the source has failed, so that evicting it resets no working connection.
+    fn has_failed(&self) -> bool {
+        false
+    }
+
+    /// Sends output ahead of the flush, to free memory. Returns whether it freed any.
+    fn send_for_room(&self) -> bool {
+        false
+    }
+
     fn evict(&self) {}
+
+    /// Registers a socket that is in the outbox's list of unwatched ones, and leaves that list.
+    fn start_watching(&self) {}
 
     /// Whether closing the descriptor now could destroy output that is on its way.
     fn is_delivering(&self) -> bool {

@@ -5,6 +5,7 @@ mod budget;
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::VecDeque;
 use std::io;
+use std::num::NonZeroU32;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
@@ -18,6 +19,10 @@ use crate::tables::clock::Nanos;
 use crate::tables::host::Host;
 use crate::tables::tasks::{self, BoxTask, Origin, Outcome, TaskTable};
 
+/// A future position of the run queue. See `Tasks::mark_queue`.
+#[derive(Clone, Copy)]
+pub(crate) struct QueueMark(NonZeroU32);
+
 /// The tasks' slots and run queue, their budget, and what other threads have posted.
 pub(crate) struct Tasks {
     /// Wakers on this thread reach the table too, while the loop runs.
@@ -30,6 +35,8 @@ pub(crate) struct Tasks {
     pub(super) has_yielded: Cell<bool>,
     /// The loop has seen all that arrived before this time, and has run the tasks that it woke.
     pub(super) caught_up: Cell<Nanos>,
+    /// How many tasks have left the run queue. It wraps.
+    queue_position: Cell<u32>,
     pools: [OnceCell<Pool>; 2],
     is_closed: Cell<bool>,
 }
@@ -43,6 +50,7 @@ impl Tasks {
             deferred: RefCell::default(),
             has_yielded: Cell::new(false),
             caught_up: Cell::new(0),
+            queue_position: Cell::new(0),
             pools: Default::default(),
             is_closed: Cell::new(false),
         })
@@ -107,6 +115,34 @@ impl Tasks {
     /// Whether the loop has polled since `time`, and has run every task which that poll woke.
     pub(crate) fn has_caught_up(&self, time: Nanos) -> bool {
         time <= self.caught_up.get() && !self.budget.has_refused()
+    }
+
+    /// Returns a position by which every task that is runnable now will have been polled. It is
+    /// twice the queue's length ahead, because a task that has yielded rejoins it at the back.
+    #[inline]
+    pub(crate) fn mark_queue(&self) -> QueueMark {
+        let position = self.queue_position.get().wrapping_add(2 * self.runnable() as u32);
+        QueueMark(NonZeroU32::new(position).unwrap_or(NonZeroU32::MIN))
+    }
+
+    pub(crate) fn has_passed(&self, mark: QueueMark) -> bool {
+        self.runnable() == 0 || self.queue_position.get().wrapping_sub(mark.0.get()) as i32 >= 0
+    }
+
+    #[inline]
+    pub(super) fn advance_queue(&self, polls: usize) {
+        self.queue_position.update(|position| position.wrapping_add(polls as u32));
+    }
+
+    /// The loop may never run its tasks, so nothing must go on waiting for a mark.
+    #[inline]
+    pub(super) fn note_skipped_step(&self) {
+        self.advance_queue(2 * self.runnable());
+    }
+
+    #[inline]
+    fn runnable(&self) -> usize {
+        self.table.queued() + self.deferred.borrow().len()
     }
 
     /// Whether a task is unfinished, or another thread could still post a closure.

@@ -211,9 +211,4 @@ impl Handle {
         let deadline = timer.min(self.core.foreign.next_deadline());
         (deadline <= latest).then_some(deadline)
     }
-
-    /// Whether the last turn ran timers, and by the real clock.
-    pub(crate) fn runs_real_timers(&self) -> bool {
-        self.core.last_flags.get().contains(Flags::TIMERS) && !self.clock().is_manual()
-    }
 }

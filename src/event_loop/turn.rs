@@ -36,7 +36,7 @@ bitflags::bitflags! {
 impl Handle {
     /// Takes the steps that `flags` names, and returns how many things they ran.
     pub(super) fn take_turn(&self, flags: Flags, driver: &mut Driver<'_>) -> io::Result<usize> {
-        self.begin_turn(flags)?;
+        self.begin_turn()?;
         let mut processed = 0;
 
         if self.needs_poll(flags) {
@@ -60,10 +60,9 @@ impl Handle {
     }
 
     #[inline]
-    fn begin_turn(&self, flags: Flags) -> io::Result<()> {
+    fn begin_turn(&self) -> io::Result<()> {
         self.core.process.get().check()?;
         self.core.counters.turns.add(1);
-        self.core.last_flags.set(flags);
         Ok(())
     }
 
@@ -76,6 +75,7 @@ impl Handle {
             || self.core.active_sources.get() > 0
             || self.has_interest()
             || self.outbox().has_listed()
+            || self.outbox().has_unwatched()
     }
 }
 

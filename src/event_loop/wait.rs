@@ -23,6 +23,9 @@ impl Handle {
     /// Step 3.
     #[inline]
     pub(super) fn choose_timeout(&self, flags: Flags, driver: &Driver<'_>) -> Timeout {
+        if !flags.contains(Flags::TIMERS) && self.outbox().has_unwatched() {
+            self.outbox().watch_unwatched();
+        }
         // A descriptor that cannot be armed is aborted here, and that may leave work to do.
         self.rearm(flags.contains(Flags::FILES));
 

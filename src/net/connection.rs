@@ -58,7 +58,7 @@ impl Connection {
     /// connection keeps the rest, and shows it again with the next input, after a
     /// pause, or to a new handler. If a handler replaces itself and consumes nothing, the new
     /// one is called at once, for up to four handlers in a row. The loop reads once per turn,
-    /// through a buffer that it shares among all connections.
+    /// into one buffer that serves all its connections.
     ///
     /// A failed send does not end the input: the handler still gets all that had arrived, and
     /// the close handler then gets the cause.
@@ -79,28 +79,76 @@ impl Connection {
     /// Sets what happens when the output, having reached the
     /// [high mark](crate::Limits::marks), has fallen to the low one. A paused connection
     /// is also told when a failure empties its buffer, so that it can read what is left.
+    ///
+    /// ```
+    /// /// Sends an endless stream, no faster than the peer takes it.
+    /// fn produce(conn: &aeloop::net::Connection) {
+    ///     while !conn.is_full() && conn.write_all(&[b'y'; 4096]).is_ok() {}
+    /// }
+    ///
+    /// fn serve(stream: aeloop::net::TcpStream) {
+    ///     let conn = stream.on_data(|_, _, data| Ok(data.len()));
+    ///     conn.on_drain(|_, conn| produce(conn));
+    ///     produce(&conn);
+    /// }
+    /// ```
     #[track_caller]
     pub fn on_drain(&self, mut handler: impl FnMut(&Handle, &Self) + 'static) {
         let this = self.clone();
         let handler = Callback::new(move |el: &Handle| handler(el, &this));
-        self.handlers().inspect(|handlers| handlers.on_drain.set(Some(handler)));
+        if let Some(handlers) = self.handlers() {
+            handlers.on_drain.set(Some(handler));
+        }
     }
 
     /// Sets what happens when the peer has finished sending. With a handler, the
     /// connection stays open for writing until it is [closed](Writer::close) or
     /// [half-closed](Writer::shutdown_write). Without one, it closes after the output
     /// accepted so far.
+    ///
+    /// ```
+    /// use std::{cell::Cell, rc::Rc};
+    ///
+    /// /// Answers an upload with its length.
+    /// fn serve(stream: aeloop::net::TcpStream) {
+    ///     let total = Rc::new(Cell::new(0));
+    ///     let count = Rc::clone(&total);
+    ///     let conn = stream.on_data(move |_, _, data| {
+    ///         count.set(count.get() + data.len());
+    ///         Ok(data.len())
+    ///     });
+    ///     conn.on_eof(move |_, conn| {
+    ///         let _ = writeln!(conn, "{}", total.get()); // a failure goes to `on_close`
+    ///         conn.close();
+    ///     });
+    /// }
+    /// ```
     #[track_caller]
     pub fn on_eof(&self, handler: impl FnOnce(&Handle, &Self) + 'static) {
         let (this, mut handler) = (self.clone(), Some(handler));
         let handler = Callback::new(move |el: &Handle| {
-            handler.take().into_iter().for_each(|once| once(el, &this))
+            if let Some(handler) = handler.take() {
+                handler(el, &this);
+            }
         });
-        self.handlers().inspect(|handlers| handlers.on_eof.set(Some(handler)));
+        if let Some(handlers) = self.handlers() {
+            handlers.on_eof.set(Some(handler));
+        }
     }
 
     /// Sets what happens when the connection has sent its last byte, or failed. All
     /// its handlers are dropped then. If the loop is dropped first, this is not called.
+    ///
+    /// ```
+    /// use aeloop::net::{CloseCause, Connection};
+    ///
+    /// fn log_failure(conn: &Connection) {
+    ///     conn.on_close(|_, _, cause| match cause {
+    ///         CloseCause::Local | CloseCause::Peer => {}
+    ///         failure => eprintln!("lost a client: {failure}"),
+    ///     });
+    /// }
+    /// ```
     #[track_caller]
     pub fn on_close(&self, handler: impl FnOnce(&Handle, &Self, CloseCause) + 'static) {
         let (this, mut handler) = (self.clone(), Some(handler));
@@ -109,13 +157,33 @@ impl Connection {
                 handler(el, &this, cause);
             }
         });
-        self.handlers().inspect(|handlers| handlers.on_close.set(Some(handler)));
+        if let Some(handlers) = self.handlers() {
+            handlers.on_close.set(Some(handler));
+        }
     }
 
     /// Stops calling the data handler, and leaves new input with the kernel.
     ///
     /// A reset closes a paused connection at once. After a failed send, input that has arrived
     /// waits to be read for as long as the [drain timeout](crate::Limits::drain_timeout).
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// /// Echoes at most one read every 10 ms.
+    /// fn serve(stream: aeloop::net::TcpStream) {
+    ///     stream.on_data(|el, conn, data| {
+    ///         conn.write_all(data)?;
+    ///         conn.pause_reading();
+    ///         let conn = conn.clone();
+    ///         el.add_timer(Duration::from_millis(10), move |_, _| {
+    ///             conn.resume_reading();
+    ///             None
+    ///         });
+    ///         Ok(data.len())
+    ///     });
+    /// }
+    /// ```
     pub fn pause_reading(&self) {
         self.writer.with(|conn| conn.set_paused(true));
     }
@@ -129,6 +197,9 @@ impl Connection {
     /// Back-pressure: stops reading whenever the output [is full](Writer::is_full), and goes on
     /// when it no longer is. It is off at first, and independent of
     /// [`pause_reading`](Self::pause_reading): either one pauses.
+    ///
+    /// A connection that a send has drained is read before the other file handlers of its turn.
+    /// So a subscriber that keeps up is heard even if a publisher fills it in every turn.
     pub fn pause_when_full(&self, on: bool) {
         self.writer.with(|conn| conn.pause_when_full(on));
     }

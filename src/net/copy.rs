@@ -182,7 +182,7 @@ impl Transfer<'_> {
             if !to.is_half_closed() {
                 ready!(to.el().tasks().budgeted(cx, Cost::SystemCall, |cx| to.poll_room(cx)))?;
             }
-            if to.has_sent_its_share() {
+            if to.has_reached_turn_cap() {
                 to.el().tasks().wake_next_turn(cx);
                 return Poll::Pending;
             }

@@ -24,7 +24,8 @@ pub struct OwnedReadHalf {
 
 /// The writing side of a [`TcpStream`](super::TcpStream) or [`UnixStream`](super::UnixStream).
 ///
-/// Dropping it shuts down the sending side, after the output accepted so far.
+/// Dropping it shuts down the sending side, after the output accepted so far. That ends sending
+/// for every duplicate of the descriptor too.
 pub struct OwnedWriteHalf {
     conn: Rc<Conn>,
 }

@@ -23,7 +23,7 @@ macro_rules! stream_api {
                     Self { read, write }
                 }
 
-                /// For a socket that has the settings of `Socket::prepare` already.
+                /// Puts a socket on the loop. It must have the settings of `Socket::prepare`.
                 pub(super) fn register(el: &Handle, socket: $std, side: Side) -> io::Result<Self> {
                     Conn::new(el, Socket::$family(socket), side).map(Self::from_conn)
                 }
@@ -53,7 +53,7 @@ macro_rules! stream_api {
                 /// If there is no current loop.
                 #[track_caller]
                 pub fn from_std(socket: $std) -> io::Result<Self> {
-                    Self::adopt(&Handle::current(), socket, Side::Server)
+                    Self::adopt(&Handle::current(), socket, Side::Unknown)
                 }
 
                 /// Flushes, takes the socket off the loop, and returns it, still non-blocking.
@@ -82,6 +82,16 @@ macro_rules! stream_api {
 
                 /// Hands the stream to callbacks, with its unconsumed input and its
                 /// buffered output. See [`Connection::on_data`] for the handler.
+                ///
+                /// ```
+                /// fn echo(stream: aeloop::net::TcpStream) {
+                ///     let conn = stream.on_data(|_, conn, data| {
+                ///         conn.write_all(data)?;
+                ///         Ok(data.len())
+                ///     });
+                ///     conn.pause_when_full(true);
+                /// }
+                /// ```
                 #[track_caller]
                 pub fn on_data(
                     self,
@@ -138,8 +148,8 @@ macro_rules! stream_api {
                     self.write.writer()
                 }
 
-                /// Reads through the loop's shared buffer, so that a waiting connection
-                /// holds none.
+                /// Reads through the loop's one read buffer, so that a waiting connection
+                /// needs none of its own.
                 ///
                 /// `consume` sees all unconsumed input, and returns how many bytes it
                 /// consumed. The stream keeps the rest for the next read of any kind.
@@ -191,6 +201,76 @@ macro_rules! stream_api {
                     self.read.peek(buf).await
                 }
 
+                /// Calls `operation` with the socket now, and again whenever that is readable,
+                /// until it returns something other than [`WouldBlock`](ErrorKind::WouldBlock).
+                /// Use it for calls that the stream does not offer, such as receiving
+                /// descriptors.
+                ///
+                /// # Errors
+                ///
+                /// If `operation` fails, or the connection has closed. If
+                /// [`consume_with`](Self::consume_with) or a data handler has left input
+                /// unconsumed, `operation` would skip it. It is then not called, and the kind is
+                /// [`InvalidInput`](ErrorKind::InvalidInput): read that input first.
+                ///
+                /// # Cancel safety
+                ///
+                /// The future completes in the poll in which `operation` succeeds, so dropping
+                /// it loses nothing.
+                ///
+                /// ```
+                /// use std::io::Write;
+                ///
+                /// # let el = aeloop::EventLoop::new()?;
+                /// let (ours, mut theirs) = std::os::unix::net::UnixStream::pair()?;
+                /// let stream = aeloop::net::UnixStream::from_std(ours)?;
+                /// theirs.write_all(b"hello")?;
+                /// let mut buffer = [0; 16];
+                /// let read = stream.read_with(|fd| Ok(rustix::io::read(fd, &mut buffer)?));
+                /// assert_eq!(el.block_on(read)?, 5);
+                /// # std::io::Result::Ok(())
+                /// ```
+                pub async fn read_with<R>(
+                    &self,
+                    operation: impl FnMut(BorrowedFd<'_>) -> io::Result<R>,
+                ) -> io::Result<R> {
+                    self.read.conn.read_with(operation).await
+                }
+
+                /// Waits until the kernel has all earlier output. Then it calls `operation` with
+                /// the socket, and again whenever that is writable, until it returns something
+                /// other than [`WouldBlock`](ErrorKind::WouldBlock). Use it for calls that the
+                /// stream does not offer, such as `sendfile` or passing descriptors.
+                ///
+                /// Under the [barrier](crate::Builder::output_barrier) it first waits for a round
+                /// of hooks to commit. No [limit](crate::Limits) counts what `operation` sends,
+                /// and the loop does not keep it from raising `SIGPIPE`, which Rust programs
+                /// ignore by default.
+                ///
+                /// # Errors
+                ///
+                /// If `operation` fails, or the connection has closed for writing or failed.
+                ///
+                /// # Cancel safety
+                ///
+                /// The future completes in the poll in which `operation` succeeds, so if it is
+                /// dropped, `operation` has not succeeded.
+                ///
+                /// ```
+                /// # let el = aeloop::EventLoop::new()?;
+                /// let (stream, _peer) = aeloop::net::UnixStream::pair()?;
+                /// stream.writer().write_all(b"header")?;
+                /// let body = stream.write_with(|fd| Ok(rustix::io::write(fd, b"body")?));
+                /// assert_eq!(el.block_on(body)?, 4); // the header has gone first
+                /// # std::io::Result::Ok(())
+                /// ```
+                pub async fn write_with<R>(
+                    &self,
+                    operation: impl FnMut(BorrowedFd<'_>) -> io::Result<R>,
+                ) -> io::Result<R> {
+                    self.read.conn.write_with(operation).await
+                }
+
                 /// Waits while the buffer [is full](Writer::is_full): back-pressure for a
                 /// task that writes through a [`Writer`].
                 ///
@@ -201,6 +281,17 @@ macro_rules! stream_api {
                 /// # Cancel safety
                 ///
                 /// It changes nothing, so it is cancel safe.
+                ///
+                /// ```
+                /// async fn count(mut stream: aeloop::net::TcpStream) -> std::io::Result<()> {
+                ///     let writer = stream.writer();
+                ///     for number in 0..1_000_000 {
+                ///         writeln!(writer, "{number}")?;
+                ///         stream.drained().await?;
+                ///     }
+                ///     Ok(())
+                /// }
+                /// ```
                 pub fn drained(&mut self) -> impl Future<Output = io::Result<()>> {
                     self.write.drained()
                 }
@@ -279,16 +370,20 @@ macro_rules! stream_api {
                 }
             }
 
-            /// For socket options. Reading or writing the descriptor bypasses the buffers.
+            /// For socket options. Reading or writing the descriptor bypasses the buffers: use
+            /// `read_with` and `write_with` for that.
+            ///
+            /// Dropping a stream that has written shuts the socket down, which ends sending for
+            /// every duplicate of this descriptor too. To keep the socket, use `into_std`.
             impl AsFd for $stream {
                 fn as_fd(&self) -> BorrowedFd<'_> {
-                    self.socket().as_fd()
+                    self.read.conn.expose_fd()
                 }
             }
 
             impl AsRawFd for $stream {
                 fn as_raw_fd(&self) -> RawFd {
-                    self.socket().as_raw_fd()
+                    self.as_fd().as_raw_fd()
                 }
             }
 

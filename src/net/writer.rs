@@ -54,7 +54,8 @@ impl Writer {
     /// # Errors
     ///
     /// If the connection has closed or failed. If `bytes` would pass the hard limit,
-    /// which closes it, the kind is [`ErrorKind::QuotaExceeded`].
+    /// which closes it, the kind is [`ErrorKind::QuotaExceeded`]. So it is if
+    /// [`max_buffered`](crate::Builder::max_buffered) closes it to make room.
     #[inline]
     pub fn write_all(&self, bytes: &[u8]) -> io::Result<()> {
         self.conn()?.write_all(&[IoSlice::new(bytes)])
@@ -72,6 +73,10 @@ impl Writer {
     /// Like [`write_all`](Self::write_all), but keeps `bytes` until they are sent, and makes no
     /// copy of them unless they are under 2 KiB. Give each of many connections a clone of one
     /// `Rc<[u8]>` or `Bytes`.
+    ///
+    /// `as_ref` is called for each send, and must give the same bytes each time. If it panics, or
+    /// gives fewer, the connection is reset and its lost output is
+    /// [reported](crate::Report::Unsent).
     ///
     /// # Errors
     ///
@@ -111,6 +116,16 @@ impl Writer {
     /// down, and discards input until the peer closes or falls silent. A task that
     /// reads the connection sees its end. To go on reading, use
     /// [`shutdown_write`](Self::shutdown_write).
+    ///
+    /// ```
+    /// fn refuse(stream: aeloop::net::TcpStream) {
+    ///     stream.on_data(|_, conn, data| {
+    ///         conn.write_all(b"-ERR too many clients\r\n")?;
+    ///         conn.close(); // the reply still leaves
+    ///         Ok(data.len())
+    ///     });
+    /// }
+    /// ```
     pub fn close(&self) {
         self.with(Conn::close);
     }
@@ -133,8 +148,8 @@ impl Writer {
     /// failed, both sides have finished sending, or this side has [closed](Self::close)
     /// it and sent the last byte. A half-close alone is not the end.
     ///
-    /// The wait begins with this call. Of a connection that is gone by then, nothing
-    /// is known, and the result is `Ok`.
+    /// The wait begins with this call. If the connection is gone by then, the
+    /// result is `Ok`, however it ended.
     ///
     /// # Errors
     ///
@@ -167,6 +182,16 @@ impl Writer {
     /// # Cancel safety
     ///
     /// It changes nothing, so it is cancel safe.
+    ///
+    /// ```
+    /// # let el = aeloop::EventLoop::new()?;
+    /// let (ours, _theirs) = aeloop::net::UnixStream::pair()?;
+    /// let writer = ours.writer();
+    /// writer.write_all(b"event")?;
+    /// el.block_on(writer.flushed())?;
+    /// assert_eq!(writer.buffered(), 0);
+    /// # std::io::Result::Ok(())
+    /// ```
     pub fn flushed(&self) -> impl Future<Output = io::Result<()>> + use<> {
         let sent = self.conn().and_then(|conn| conn.flushed());
         async { if let Some(sent) = sent? { sent.await } else { Ok(()) } }
@@ -207,6 +232,12 @@ impl Writer {
 
     /// Replaces all of this connection's limits. To change one, start from
     /// [`limits`](Self::limits).
+    ///
+    /// ```
+    /// fn subscribe(writer: &aeloop::net::Writer) {
+    ///     writer.set_limits(writer.limits().soft(8 << 20, std::time::Duration::from_secs(60)));
+    /// }
+    /// ```
     pub fn set_limits(&self, limits: Limits) {
         self.with(|conn| conn.set_limits(limits));
     }
@@ -232,7 +263,8 @@ impl Writer {
     }
 
     /// Gives a closure the socket, for its addresses and options. Reading or writing it bypasses
-    /// the buffers.
+    /// the buffers, so bytes written here overtake buffered ones. A task can use
+    /// [`write_with`](super::TcpStream::write_with) instead.
     ///
     /// # Errors
     ///
@@ -245,7 +277,7 @@ impl Writer {
     /// # std::io::Result::Ok(())
     /// ```
     pub fn with_fd<R>(&self, f: impl FnOnce(BorrowedFd<'_>) -> io::Result<R>) -> io::Result<R> {
-        f(self.conn()?.socket.as_fd())
+        f(self.conn()?.expose_fd())
     }
 }
 

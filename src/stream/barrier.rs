@@ -1,7 +1,7 @@
 //! How much at the end of a queue the barrier holds back.
 
-/// Two counts, each with the last round of hooks begun before its writes. One commit can come
-/// between them, when a hook writes.
+/// Two counts, each with the number of the last round of hooks that began before its writes. Two
+/// are needed because a hook may write, and its round commits only the writes before that.
 #[derive(Default)]
 pub(crate) struct Held {
     older: (usize, u64),

@@ -1,8 +1,6 @@
 //! Closing after the last byte, and waiting for the peer to have it.
 //!
-//! Input that meets a closed descriptor draws a reset, which destroys whatever the kernel
-//! has not delivered. So a closing connection stays, and discards input, until the peer has
-//! finished or fallen silent and the kernel's queue is empty.
+//! `Linger` decides how long that wait lasts. This file gives it the socket's facts and a timer.
 
 use std::cell::Cell;
 use std::io;
@@ -15,27 +13,25 @@ use rustix::io::Errno;
 use socket2::SockRef;
 
 use super::{Conn, Event, Fault, Side};
+use crate::linger::{Linger, Progress, Step};
 use crate::sys;
-use crate::tables::clock::Nanos;
+use crate::tables::clock::nanos;
 use crate::time::TimerId;
 
+/// A peer that has been silent for this long is taken to have finished.
 const QUIET_PERIOD: Duration = Duration::from_secs(1);
-/// The kernel has no event for an empty queue. It is asked ever less often, from this on.
-const FIRST_CHECK: Duration = Duration::from_millis(1);
-/// Most peers close within a moment, and one read then costs less than watching each for that.
-/// Those reads fall on multiples of this, so that they share a turn.
-const FIRST_READ: Nanos = 2_000_000;
-/// A client that has dropped its stream wants no more of a download.
+/// A client that has dropped its stream stops discarding a download after this much.
 const MOST_DISCARDED: usize = 64 << 20;
 
+/// A `Linger`, and the resources that go with it.
 #[derive(Default)]
 pub(super) struct Closing {
-    keep_alive: Cell<Option<Rc<Conn>>>,
+    linger: Cell<Linger>,
     timer: Cell<Option<TimerId>>,
-    deadline: Cell<Option<Nanos>>,
-    quiet_since: Cell<Nanos>,
-    discarded: Cell<usize>,
-    awaits_first_read: Cell<bool>,
+    /// The connection's key in the outbox's list of unwatched sockets.
+    unwatched_key: Cell<Option<usize>>,
+    /// The user has let go, so the connection owns itself until it is released.
+    keep_alive: Cell<Option<Rc<Conn>>>,
 }
 
 impl Conn {
@@ -55,20 +51,25 @@ impl Conn {
     }
 
     pub(crate) fn drop_half(&self, writes: bool) {
-        // Closing the descriptor will send the FIN.
+        if self.state().has_callbacks() {
+            // `on_data` has consumed the stream.
+            return;
+        }
         if self.state().has_one_half() && self.can_close_at_once() {
+            // Closing the descriptor will send the FIN.
             self.apply(Event::Delivered);
         }
         self.apply(Event::HalfDropped { writes });
     }
 
+    /// Whether there is no output that a reset could destroy.
     fn can_close_at_once(&self) -> bool {
         let may_get_input = self.output.has_written() && !self.state().has_input_ended();
         let has_output = || self.buffered() > 0 || self.has_barrier() || self.kernel_holds_output();
         !(self.state().has_stopped() || may_get_input || has_output())
     }
 
-    /// Output may also have come through the descriptor, or from the socket's last owner.
+    /// This includes output written straight to the descriptor, or by the socket's last owner.
     fn may_have_written(&self) -> bool {
         if !self.output.has_written() && self.kernel_holds_output() {
             self.output.note_written();
@@ -81,10 +82,17 @@ impl Conn {
             && sys::socket::is_delivering(self.socket.as_fd(), self.state().has_sent_fin())
     }
 
-    pub(super) fn send_fin(&self) {
+    #[inline]
+    pub(super) fn send_fin_if_due(&self) {
+        if self.state().is_draining() && self.buffered() == 0 {
+            self.send_fin();
+        }
+    }
+
+    fn send_fin(&self) {
         let socket = SockRef::from(&self.socket);
         let error = match socket.shutdown(Shutdown::Write) {
-            // It says this after a reset, and on macOS after a clean close too.
+            // `shutdown` gives this error after a reset, and on macOS after a clean close too.
             Err(error) if error.kind() == io::ErrorKind::NotConnected => {
                 socket.take_error().ok().flatten()
             }
@@ -96,8 +104,8 @@ impl Conn {
         }
     }
 
-    /// Fails for an error that no read came upon. Paused callbacks learn of a reset at once.
-    /// A broken pipe is our own send, refused by a peer that had finished its part.
+    /// Fails with an error that no read found. After a reset, paused callbacks lose their input
+    /// and are closed at once. After a broken pipe they keep it: the peer had sent all of it.
     pub(super) fn fail_unread(&self, fault: Fault) {
         let _end = scopeguard::guard((), |()| {
             if fault != Fault::Os(Errno::PIPE) && self.state().awaits_resume() {
@@ -111,95 +119,120 @@ impl Conn {
         if self.state().has_stopped() {
             return;
         }
-        // An error has been recorded as the fault.
+        // If the read fails, `recv_now` has recorded the fault.
         let Ok(Some(length @ 1..)) =
             self.el().outbox().with_read_buffer(|buffer| self.recv_now(buffer))
         else {
             return;
         };
-        let closing = &self.extra().closing;
-        closing.quiet_since.set(self.el().clock().now());
-        closing.discarded.update(|total| total.saturating_add(length));
+        let now = self.el().clock().now();
+        self.extra().closing.linger.update(|linger| linger.note_activity(now, length));
         if self.has_discarded_enough() && !self.kernel_holds_output() {
             self.apply(Event::Delivered);
         }
     }
 
     fn has_discarded_enough(&self) -> bool {
-        // The next read must not pass the limit.
+        // One more read of 64 KiB must not pass the limit.
         self.side == Side::Client
             && self.state().is_lingering()
-            && self.extra().closing.discarded.get() > MOST_DISCARDED - (64 << 10)
+            && self.extra().closing.linger.get().discarded() > MOST_DISCARDED - (64 << 10)
     }
 
-    /// Starts the drain timeout if it is not running, and sees how the wait stands.
+    /// Starts the lingering close, or notes that it has progressed. Then it ends the close if
+    /// that is safe, and otherwise sets the timer for the next check.
     pub(super) fn wait_for_peer(&self) {
         if self.state().is_released() {
             return;
         }
-        let (closing, clock) = (&self.extra().closing, self.el().clock());
-        if closing.deadline.get().is_none() {
-            closing.deadline.set(Some(clock.after(self.limits().drain_timeout)));
-            closing.keep_alive.set(self.me.upgrade());
-            closing.awaits_first_read.set(self.can_put_off_watching());
-        }
-        closing.quiet_since.set(clock.now());
-        match (self.time_to_next_check(), closing.timer.get()) {
-            (None, _) => self.apply(Event::Delivered),
-            (Some(delay), Some(timer)) => _ = self.el().reset_timer(timer, delay),
-            (Some(delay), None) => closing.timer.set(Some(self.add_timer(delay, Self::check_peer))),
-        }
-    }
-
-    /// `None` if the peer has all of a closed connection's output, and has no more to say.
-    fn time_to_next_check(&self) -> Option<Duration> {
         let (closing, now) = (&self.extra().closing, self.el().clock().now());
-        let left = Duration::from_nanos(closing.deadline.get()?.saturating_sub(now));
-        if self.awaits_first_read() && !self.state().has_input_ended() {
-            return Some(left.min(Duration::from_nanos(FIRST_READ - now % FIRST_READ)));
+        match closing.linger.get() {
+            Linger::Idle => self.start_lingering(now),
+            linger => closing.linger.set(linger.note_activity(now, 0)),
         }
-        if !self.state().is_lingering() {
-            return Some(left);
-        }
-        let quiet = Duration::from_nanos(now - closing.quiet_since.get());
-        let is_peer_done = quiet >= QUIET_PERIOD
-            || self.state().has_input_ended()
-            || !self.may_have_written()
-            || self.has_discarded_enough();
-        match is_peer_done {
-            true if !self.kernel_holds_output() => None,
-            true => Some(left.min(quiet.clamp(FIRST_CHECK, QUIET_PERIOD))),
-            false => Some(left.min(QUIET_PERIOD - quiet)),
+        let delay = match self.next_linger_step(now) {
+            Step::Close => return self.apply(Event::Delivered),
+            Step::Wait(delay) => Duration::from_nanos(delay),
+            // The timer handles a timeout, so that it is never reported from inside `close`.
+            Step::TimedOut => Duration::ZERO,
+        };
+        match closing.timer.get() {
+            Some(timer) => _ = self.el().reset_timer(timer, delay),
+            None => closing.timer.set(Some(self.add_timer(delay, Self::check_peer))),
         }
     }
 
+    fn start_lingering(&self, now: u64) {
+        let closing = &self.extra().closing;
+        let deadline = now.saturating_add(nanos(self.limits().drain_timeout));
+        closing.keep_alive.set(self.me.upgrade());
+        if self.can_put_off_watching() {
+            closing.linger.set(Linger::Unwatched { deadline });
+            closing.unwatched_key.set(Some(self.el().outbox().add_unwatched(self.me.clone())));
+        } else {
+            closing.linger.set(Linger::watched(now, deadline));
+        }
+    }
+
+    fn next_linger_step(&self, now: u64) -> Step {
+        let state = self.state();
+        let has_sent_all = state.is_lingering();
+        // A reset cannot hurt a peer that was never sent anything.
+        let is_peer_done = has_sent_all
+            && (state.has_input_ended() || !self.may_have_written() || self.has_discarded_enough());
+        let progress = Progress { has_sent_all, is_peer_done };
+        let linger = self.extra().closing.linger.get();
+        linger.next_step(now, nanos(QUIET_PERIOD), progress, || self.kernel_holds_output())
+    }
+
+    /// The first read can be put off only if a timer will end the wait in real time. It saves
+    /// nothing if the socket is registered already.
     fn can_put_off_watching(&self) -> bool {
-        let is_unwatched = self.socket.is_tcp() && self.registration.interest().is_empty();
-        is_unwatched
+        let is_unregistered = self.socket.is_tcp() && self.registration.interest().is_empty();
+        is_unregistered
             && self.state().is_closing()
             && self.output.has_written()
-            && self.el().runs_real_timers()
+            && !self.el().clock().is_manual()
+            && !self.el().is_closed()
     }
 
-    pub(super) fn awaits_first_read(&self) -> bool {
-        let awaits = self.extra.get().is_some_and(|extra| extra.closing.awaits_first_read.get());
-        awaits && !self.el().is_closed()
+    #[inline]
+    pub(super) fn is_unwatched(&self) -> bool {
+        let linger = self.extra.get().map(|extra| extra.closing.linger.get());
+        matches!(linger, Some(Linger::Unwatched { .. }))
     }
 
+    /// Ends `Linger::Unwatched`. The caller must then bring the socket's interest up to date.
+    pub(super) fn end_unwatched(&self) {
+        let closing = &self.extra().closing;
+        if let Some(key) = closing.unwatched_key.take() {
+            self.el().outbox().remove_unwatched(key);
+            closing.linger.set(closing.linger.get().watch(self.el().clock().now()));
+        }
+    }
+
+    /// The timer's callback. Returns the delay until the next check.
     fn check_peer(&self) -> Option<Duration> {
-        if self.extra().closing.awaits_first_read.take() {
+        if self.is_unwatched() {
+            self.end_unwatched();
+            // If the peer has closed by now, this read ends the close without any registration.
             self.discard_input();
             self.sync_interest();
         }
-        let delay = self.time_to_next_check().filter(|delay| !delay.is_zero());
-        match self.state() {
-            _ if delay.is_some() => {}
-            // Even if time is up, the kernel may still deliver.
-            state if state.is_lingering() => self.apply(Event::Delivered),
-            state if state.has_stopped() => self.close(),
-            _ => self.fail(Fault::DrainTimeout),
+        if let Step::Wait(delay) = self.next_linger_step(self.el().clock().now()) {
+            return Some(Duration::from_nanos(delay));
         }
-        delay
+        let state = self.state();
+        if state.is_lingering() {
+            // Even after a timeout the close is a normal one, as the kernel may still deliver.
+            self.apply(Event::Delivered);
+        } else if state.has_stopped() {
+            // Paused callbacks did not resume in time to read a failed connection's input.
+            self.close();
+        } else {
+            self.fail(Fault::DrainTimeout);
+        }
+        None
     }
 
     #[track_caller]
@@ -213,19 +246,23 @@ impl Conn {
     }
 
     pub(super) fn cancel(&self, timer: &Cell<Option<TimerId>>) {
-        timer.take().map(|timer| self.el().cancel_timer(timer));
+        if let Some(timer) = timer.take() {
+            self.el().cancel_timer(timer);
+        }
     }
 
-    /// Returns the connection's hold on itself.
+    /// Ends the lingering close. Returns the connection's reference to itself, for the caller
+    /// to drop last.
     pub(super) fn release(&self) -> Option<Rc<Self>> {
         let closing = &self.extra.get()?.closing;
-        closing.deadline.set(None);
+        self.end_unwatched();
+        closing.linger.set(Linger::Idle);
         self.cancel(&closing.timer);
         closing.keep_alive.take()
     }
 
     pub(crate) fn closed(&self) -> impl Future<Output = io::Result<()>> + use<> {
-        let end = self.extra().end_waiters.borrow_mut().add(0);
+        let end = self.extra().end_waiters.borrow_mut().add();
         self.refresh();
         end
     }

@@ -1,4 +1,4 @@
-//! How a connection's end reads to its user.
+//! The errors and close causes that a connection's faults turn into.
 
 use std::fmt;
 use std::io::{self, ErrorKind};
@@ -73,6 +73,10 @@ impl Fault {
             Self::ReaderPanicked => {
                 (ErrorKind::ConnectionAborted, "the connection's reader panicked")
             }
+            Self::SharedValue => (
+                ErrorKind::InvalidData,
+                "a value given to `write_shared` panicked or shrank before it was sent",
+            ),
         };
         io::Error::new(kind, message)
     }

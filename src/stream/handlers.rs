@@ -5,14 +5,14 @@ use std::io::{self, ErrorKind};
 use std::rc::Rc;
 
 use super::input::checked;
-use super::{CloseCause, Conn, Event, Fault};
+use super::{CloseCause, Conn, Event, Fault, Side};
 use crate::event_loop::{Callback, Handle};
 use crate::insight::Work;
 use crate::sys::Events;
 use crate::unwind::FirstPanic;
 
-/// How many handlers in a row may be shown input that their predecessor left whole. One
-/// that sets itself again on a partial request would otherwise go on for ever.
+/// How many times in a row a data handler may consume nothing and set a successor, which is then
+/// called at once. A handler that sets itself again on a partial request would otherwise loop.
 const MAX_SUCCESSORS: u8 = 4;
 
 type DataFn = dyn FnMut(&Handle, &[u8]) -> io::Result<usize>;
@@ -26,16 +26,21 @@ pub(crate) struct Handlers {
     pub(crate) on_drain: Slot<NoticeFn>,
     pub(crate) on_eof: Slot<NoticeFn>,
     pub(crate) on_close: Slot<CloseFn>,
+    /// The loop refers to a connection weakly, so one with callbacks owns itself.
     _keep_alive: Option<Rc<Conn>>,
-    is_paused: Cell<bool>,
-    pauses_when_full: Cell<bool>,
+    /// The data handler's error, or that of input left unconsumed at the peer's close. Neither is
+    /// a `Fault`, because the connection still closes gracefully.
+    error: Cell<Option<io::Error>>,
     /// The data handler has yet to see the unconsumed input.
     has_unseen_input: Cell<bool>,
-    has_drained: Cell<bool>,
-    is_scheduled: Cell<bool>,
-    /// A turn nested in the data handler would spin on the input.
-    is_muted: Cell<bool>,
-    /// The low bits of the last turn with a read.
+    is_drain_due: Cell<bool>,
+    /// The connection is in the loop's queue of sources to dispatch without an event.
+    is_injected: Cell<bool>,
+    /// The connection is in the outbox's list of those to read first.
+    is_listed_as_resumed: Cell<bool>,
+    /// A turn nested in the data handler has had an event for this connection.
+    has_nested_event: Cell<bool>,
+    /// The low bits of the number of the last turn with a read.
     read_in_turn: Cell<u16>,
 }
 
@@ -52,7 +57,7 @@ impl Conn {
         cloned(&self.handlers)
     }
 
-    /// A reader further up the stack may yet leave some.
+    /// Whether input is unconsumed, or a reader further up the stack may yet leave some.
     fn may_have_input(&self) -> bool {
         self.unconsumed() > 0 || self.input.is_in_use()
     }
@@ -69,7 +74,10 @@ impl Conn {
             read_in_turn: Cell::new((self.el().turns() as u16).wrapping_sub(1)),
             ..Handlers::default()
         })));
-        self.registration.set_active(true);
+        // A client usually sends its request as soon as it has connected. Reading before the
+        // socket is registered lets a short connection end without ever being registered.
+        let is_fresh = self.registration.interest().is_empty() && self.input.is_worth_reading();
+        self.input.is_first_read_due.set(self.side == Side::Server && is_fresh);
         self.apply(Event::ToCallbacks);
     }
 
@@ -88,7 +96,6 @@ impl Conn {
 
     pub(super) fn take_handlers(&self, event: Event) -> Option<Rc<Handlers>> {
         let handlers = self.handlers.take()?;
-        self.registration.set_active(false);
         self.apply(event);
         Some(handlers)
     }
@@ -101,57 +108,72 @@ impl Conn {
     }
 
     pub(crate) fn set_paused(&self, is_paused: bool) {
-        self.handlers().inspect(|handlers| handlers.is_paused.set(is_paused));
-        self.sync_pause();
+        self.apply_if_it_changes_state(Event::PauseReading(is_paused));
     }
 
     pub(crate) fn pause_when_full(&self, on: bool) {
-        self.handlers().inspect(|handlers| handlers.pauses_when_full.set(on));
-        self.sync_pause();
+        self.apply_if_it_changes_state(Event::PauseWhenFull(on));
     }
 
-    pub(super) fn sync_pause(&self) {
-        let Some(handlers) = self.handlers() else { return };
-        let pauses =
-            handlers.is_paused.get() || (handlers.pauses_when_full.get() && self.is_full());
-        if pauses != self.state().is_paused() {
-            handlers.has_unseen_input.set(self.may_have_input());
-            self.apply(Event::Paused(pauses));
+    /// Handlers often repeat these calls for every request, which should cost next to nothing.
+    fn apply_if_it_changes_state(&self, event: Event) {
+        let mut state = self.state();
+        state.on(event);
+        if state != self.state() {
+            self.apply(event);
         }
     }
 
-    /// The buffer is no longer full. If a failure emptied it, only paused callbacks are told,
-    /// as they may be waiting for that to read on.
+    pub(super) fn show_input_again(&self) {
+        if let Some(handlers) = self.handlers() {
+            handlers.has_unseen_input.set(self.may_have_input());
+        }
+    }
+
     pub(super) fn note_drained(&self) {
-        let Some(handlers) = self.handlers() else { return };
-        let is_wanted = self.state().fault().is_none() || handlers.is_paused.get();
-        handlers.has_drained.set(is_wanted && cloned(&handlers.on_drain).is_some());
-        self.sync_pause();
-        self.refresh();
+        if let Some(handlers) = self.handlers() {
+            handlers.is_drain_due.set(cloned(&handlers.on_drain).is_some());
+        }
     }
 
+    /// Has the connection read at the start of the next file step. If it waited for its event,
+    /// a publisher whose event comes first could fill it, and so pause it, in every turn.
+    pub(super) fn list_as_resumed(&self) {
+        if let Some(handlers) = self.handlers()
+            && !handlers.is_listed_as_resumed.replace(true)
+        {
+            let turn = self.el().turns();
+            let turns_since_read = (turn as u16).wrapping_sub(handlers.read_in_turn.get());
+            let last_read = turn.saturating_sub(turns_since_read.into());
+            self.el().outbox().add_resumed(self.me.clone(), last_read);
+        }
+    }
+
+    /// Whether a turn nested in the data handler would spin on input that it cannot deliver.
     #[inline]
-    pub(super) fn is_muted(&self) -> bool {
-        self.input.is_in_use() && self.handlers().is_some_and(|handlers| handlers.is_muted.get())
+    pub(super) fn would_spin_on_input(&self) -> bool {
+        self.input.is_in_use()
+            && self.handlers().is_some_and(|handlers| handlers.has_nested_event.get())
     }
 
-    /// Whether a handler has to be called without any event. No pause or panic can lose a
-    /// call, because this is worked out afresh.
+    /// Whether a handler has to be called without any event. The answer is derived from the
+    /// state each time, so that no pause or panic can lose a call.
     pub(super) fn has_call_due(&self) -> bool {
         let (state, Some(handlers)) = (self.state(), self.handlers()) else { return false };
         let has_input = handlers.has_unseen_input.get() || state.has_stopped();
         !self.input.is_in_use()
             && (state.is_over()
                 || state.is_eof_due()
+                || self.input.is_first_read_due.get()
                 || (state.shows_input() && has_input)
                 || handlers.due_drain().is_some())
     }
 
-    /// With the next file handlers, whether or not the socket is ready.
+    /// Has `run_handlers` called in the next file step, whether or not the socket is ready.
     pub(super) fn run_handlers_soon(&self) {
         if self.el().is_closed() {
             drop(self.take_handlers(Event::CallbacksDropped));
-        } else if self.handlers().is_some_and(|handlers| !handlers.is_scheduled.replace(true)) {
+        } else if self.handlers().is_some_and(|handlers| !handlers.is_injected.replace(true)) {
             self.el().inject(self.me.clone());
         }
     }
@@ -159,22 +181,31 @@ impl Conn {
     /// Any handler may hand the connection on, so each step looks the handlers up again.
     pub(super) fn run_handlers(&self, events: Events) {
         let Some(handlers) = self.handlers() else { return };
-        handlers.is_scheduled.update(|is_scheduled| is_scheduled && !events.is_empty());
-        handlers.is_muted.set(self.input.is_in_use());
-        let _refresh = scopeguard::guard((), |()| self.refresh());
+        if events.is_empty() {
+            handlers.is_injected.set(false);
+        }
+        handlers.is_listed_as_resumed.set(false);
+        handlers.has_nested_event.set(self.input.is_in_use());
+        scopeguard::defer! {
+            self.input.is_first_read_due.set(false);
+            self.refresh();
+        }
         if self.input.is_in_use() {
             return;
         }
         if self.state().shows_input() && handlers.has_unseen_input.take() && self.unconsumed() > 0 {
             self.show(&[], |data| self.call_data_handler(data));
         }
-        // One read per turn: level triggering brings back the rest.
+        // There is one read per turn. Level triggering reports the rest in the next.
         let (state, turn) = (self.state(), self.el().turns() as u16);
+        let may_be_readable = events.contains(Events::READ)
+            || state.has_stopped()
+            || self.input.is_first_read_due.get();
         if state.reads_for_callbacks()
-            && (events.contains(Events::READ) || state.has_stopped())
+            && may_be_readable
             && handlers.read_in_turn.replace(turn) != turn
         {
-            // An error has been recorded as the fault.
+            // If the read fails, the fault has been recorded.
             let _ = self.read_and_show(|data| self.call_data_handler(data));
         }
         if self.state().is_eof_due() {
@@ -213,16 +244,18 @@ impl Conn {
                 Err(error) => self.close_for(error),
             }
         }
-        // A pause may have kept it from the rest, but resuming makes up for that.
-        self.handlers().inspect(|handlers| handlers.has_unseen_input.set(false));
+        // If a pause kept the handler from the rest, resuming shows it again.
+        if let Some(handlers) = self.handlers() {
+            handlers.has_unseen_input.set(false);
+        }
         data.len() - rest.len()
     }
 
     /// The close is graceful, so that a reply that explains the error still leaves.
     #[cold]
     fn close_for(&self, error: io::Error) {
-        if self.state().has_callbacks() {
-            let _replaced = self.extra().cause.replace(Some(CloseCause::Error(error)));
+        if let Some(handlers) = self.handlers() {
+            let _replaced = handlers.error.replace(Some(error));
             self.close();
         } else {
             // A task has taken the connection, and must not see a clean end.
@@ -231,18 +264,18 @@ impl Conn {
     }
 
     fn deliver_eof(&self) {
-        let on_eof = self.handlers().and_then(|handlers| handlers.on_eof.take());
-        let cause = self.unconsumed_at_eof().map_or(CloseCause::Peer, CloseCause::Error);
-        self.extra().cause.set(Some(cause));
-        let _told = scopeguard::guard((), |()| self.apply(Event::EofTold));
-        self.apply(Event::EofTelling);
+        let Some(handlers) = self.handlers() else { return };
+        let on_eof = handlers.on_eof.take();
+        handlers.error.set(self.unconsumed_at_eof());
+        scopeguard::defer!(self.apply(Event::EofHandlerReturned));
+        self.apply(Event::EofHandlerStarted);
         match on_eof {
             Some(on_eof) => _ = on_eof.call(self.el(), Work::Handler, |on_eof| on_eof(self.el())),
             None => self.close(),
         }
     }
 
-    /// Input that outlived a failure waits out a pause, for as long as the drain timeout.
+    /// A failed connection that is paused keeps its input for the drain timeout, if it has any.
     #[cold]
     fn wait_for_resume(&self) {
         let has_input = self.unconsumed() > 0
@@ -254,19 +287,22 @@ impl Conn {
     fn deliver_drain(&self) {
         let Some(handlers) = self.handlers() else { return };
         if let Some(on_drain) = handlers.due_drain() {
-            handlers.has_drained.set(false);
+            handlers.is_drain_due.set(false);
             on_drain.call(self.el(), Work::Handler, |on_drain| on_drain(self.el()));
         }
     }
 
     fn deliver_close(&self) {
         let Some(handlers) = self.handlers() else { return };
-        let kept_cause = self.extra.get().and_then(|extra| extra.cause.take());
-        let cause = self.state().fault().map(Fault::cause).or(kept_cause);
+        let cause = match (self.state().fault(), handlers.error.take()) {
+            (Some(fault), _) => fault.cause(),
+            (None, Some(error)) => CloseCause::Error(error),
+            (None, None) if self.state().has_delivered_eof() => CloseCause::Peer,
+            (None, None) => CloseCause::Local,
+        };
         let mut panics = FirstPanic::default();
         panics.catch(|| drop(self.take_handlers(Event::CallbacksDropped)));
         if let Some(on_close) = handlers.on_close.take() {
-            let cause = cause.unwrap_or(CloseCause::Local);
             on_close.call(self.el(), Work::Handler, |on_close| on_close(self.el(), cause));
         }
         panics.resume();
@@ -274,10 +310,13 @@ impl Conn {
 }
 
 impl Handlers {
-    /// A turn nested in the handler may drain the buffer again, which then waits.
+    /// `on_drain`, if it should be called now. If a turn nested in it drains the buffer again,
+    /// that second call waits until the first has returned.
     #[inline]
     fn due_drain(&self) -> Option<Rc<Callback<NoticeFn>>> {
-        let on_drain = self.has_drained.get().then(|| cloned(&self.on_drain))?;
-        on_drain.filter(|on_drain| !on_drain.is_running())
+        if !self.is_drain_due.get() {
+            return None;
+        }
+        cloned(&self.on_drain).filter(|on_drain| !on_drain.is_running())
     }
 }

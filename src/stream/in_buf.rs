@@ -6,11 +6,11 @@ use crate::tables::totals::Tally;
 
 pub(super) struct InBuf {
     unread: Unread,
-    /// It stays here, and so goes on counting, while a reader has the bytes.
+    /// The length stays here while a reader has the bytes, so that they still count.
     length: Tally,
 }
 
-/// The bytes, apart from their buffer, so that no borrow spans the reader.
+/// The bytes themselves. A reader takes them out of the `InBuf`, so that no borrow spans it.
 #[derive(Default)]
 pub(super) struct Unread {
     bytes: Vec<u8>,
@@ -52,7 +52,7 @@ impl Unread {
 
     pub(super) fn consume(&mut self, length: usize) {
         self.start += length;
-        // Copying no more than was consumed keeps the cost linear.
+        // Free the consumed part once it is the larger, which keeps the copying linear.
         if self.start >= self.bytes().len() {
             *self = Self { bytes: self.bytes().to_vec(), start: 0 };
         }

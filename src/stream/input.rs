@@ -1,24 +1,24 @@
-//! Reading: through the caller's buffer, or through the one that the loop shares.
+//! Reading, into the caller's buffer or into the loop's one read buffer.
 
 use std::cell::Cell;
 use std::io::{self, ErrorKind, Read};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::task::{Context, Poll, Waker, ready};
+use std::task::{Context, Poll, ready};
 
 use rustix::io::Errno;
 
 use super::in_buf::Unread;
-use super::{Conn, Event, Fault};
-use crate::event_loop::Cost;
+use super::{Conn, Event, Fault, Lifecycle};
 use crate::event_loop::guest::ReadEpoch;
+use crate::event_loop::{Cost, QueueMark};
 use crate::insight::Report;
 use crate::sys::{self, Events};
 
 pub(super) struct Input {
-    /// What tasks wait for. `READ` stays between awaits, so that a steady exchange costs no
-    /// control call.
+    /// The events that tasks wait for. `READ` stays armed between awaits, so that a steady
+    /// exchange makes no `epoll_ctl` call.
     interest: Cell<Events>,
-    /// Level triggering makes it safe to clear this after a short read.
+    /// False after a short read, until the next event. Level triggering makes that safe.
     is_worth_reading: Cell<bool>,
     /// Whether the waiting task wants input, rather than only a disconnect.
     wants_data: Cell<bool>,
@@ -26,6 +26,11 @@ pub(super) struct Input {
     is_in_use: Cell<bool>,
     /// The present call of `consume_with` has seen the unconsumed input, and needs more.
     was_refused: Cell<bool>,
+    /// Set by an event, and cleared by the next read. It marks how far the run queue must get
+    /// before the reading task has surely had its chance.
+    unread_event: Cell<Option<QueueMark>>,
+    /// New callbacks will read once before the socket is registered.
+    pub(super) is_first_read_due: Cell<bool>,
     epoch: ReadEpoch,
 }
 
@@ -54,6 +59,7 @@ impl ReadTarget for [u8] {
     }
 }
 
+/// What came of showing input to a reader.
 pub(super) enum Offer {
     Consumed(usize),
     NothingNew,
@@ -69,6 +75,8 @@ impl Input {
             is_in_use: Cell::default(),
             was_refused: Cell::default(),
             epoch: ReadEpoch::default(),
+            unread_event: Cell::default(),
+            is_first_read_due: Cell::default(),
         }
     }
 
@@ -81,6 +89,12 @@ impl Input {
     pub(super) fn is_in_use(&self) -> bool {
         self.is_in_use.get()
     }
+
+    /// `read_with` is about to read, and the loop will not learn how much it left.
+    pub(super) fn note_raw_read(&self) {
+        self.is_worth_reading.set(true);
+        self.unread_event.set(None);
+    }
 }
 
 impl Conn {
@@ -90,7 +104,9 @@ impl Conn {
     }
 
     pub(super) fn drop_input(&self) {
-        self.extra.get().inspect(|extra| extra.in_buf.borrow_mut().put(Unread::default()));
+        if let Some(extra) = self.extra.get() {
+            extra.in_buf.borrow_mut().put(Unread::default());
+        }
     }
 
     /// Only input that the reader has `refused` counts. The rest may be whole requests.
@@ -100,7 +116,7 @@ impl Conn {
         }
     }
 
-    /// Gives up the input too, which would outlive an earlier fault.
+    /// Unlike `fail`, this drops the input even if the connection had failed already.
     #[cold]
     pub(crate) fn fail_and_close(&self, fault: Fault) {
         self.fail(fault);
@@ -121,10 +137,14 @@ impl Conn {
     #[inline]
     pub(super) fn input_interest(&self) -> Events {
         let state = self.state();
-        let reads = match () {
-            () if state.is_closing() => !state.has_input_ended() && !self.awaits_first_read(),
-            () if state.has_callbacks() => state.reads_for_callbacks() && !self.is_muted(),
-            () => return self.input.interest.get(),
+        let reads = if state.is_closing() {
+            !state.has_input_ended() && !self.is_unwatched()
+        } else if state.has_callbacks() {
+            state.reads_for_callbacks()
+                && !self.input.is_first_read_due.get()
+                && !self.would_spin_on_input()
+        } else {
+            return self.input.interest.get();
         };
         if reads { Events::READ } else { Events::empty() }
     }
@@ -145,6 +165,7 @@ impl Conn {
         if !self.input.is_worth_reading() && !is_stale {
             return Ok(None);
         }
+        self.input.unread_event.set(None);
         let length = self.note_received(call())?;
         self.input
             .is_worth_reading
@@ -190,7 +211,7 @@ impl Conn {
         self.check_fault().map(|()| 0)
     }
 
-    /// Reads once, and shows `consume` that behind the unconsumed input.
+    /// Reads once, and shows `consume` the unconsumed input followed by what was read.
     #[inline]
     pub(super) fn read_and_show(&self, consume: impl FnOnce(&[u8]) -> usize) -> io::Result<Offer> {
         self.el().outbox().with_read_buffer(|buffer| {
@@ -205,14 +226,16 @@ impl Conn {
     /// Shows `consume` the unconsumed input and then `fresh`, and keeps what it leaves.
     #[inline]
     pub(super) fn show(&self, fresh: &[u8], consume: impl FnOnce(&[u8]) -> usize) -> usize {
-        let mut kept = (self.unconsumed() > 0).then(|| self.extra().in_buf.borrow_mut().take());
-        let data = kept.as_mut().map_or(fresh, |kept| {
+        let mut kept = None;
+        let mut data = fresh;
+        if self.unconsumed() > 0 {
+            let kept = kept.insert(self.extra().in_buf.borrow_mut().take());
             kept.extend(fresh);
-            kept.bytes()
-        });
+            data = kept.bytes();
+        }
 
         self.input.is_in_use.set(true);
-        // Nobody knows how much a reader that panicked had consumed.
+        // After a panic it is unknown how much was consumed, so the connection cannot go on.
         let on_panic = scopeguard::guard((), |()| {
             self.input.is_in_use.set(false);
             self.fail_and_close(Fault::ReaderPanicked);
@@ -227,18 +250,34 @@ impl Conn {
             }
             None => {}
         }
-        self.input.is_in_use.set(false);
-        // A task may have taken the connection over in a nested turn.
-        let _wake = scopeguard::guard((), |()| self.wake_readers());
-        kept.into_iter().for_each(|kept| self.keep_input(kept));
+        match kept {
+            Some(kept) => self.keep_input(kept),
+            None => self.end_showing(),
+        }
         consumed
     }
 
+    #[inline]
+    fn end_showing(&self) {
+        self.input.is_in_use.set(false);
+        // A task may have taken the connection over in a nested turn, and be waiting for this.
+        self.wake_readers();
+    }
+
+    /// Stores what a reader left. Room is made first, so that the bound holds at all times. That
+    /// runs user code, so the input stays in use, and is stored even after a panic.
     fn keep_input(&self, kept: Unread) {
+        let growth = kept.bytes().len().saturating_sub(self.unconsumed());
+        scopeguard::defer!(self.end_showing());
+        let _store = scopeguard::guard(kept, |kept| self.store_input(kept));
+        self.make_room_until(growth, Lifecycle::is_closing);
+    }
+
+    fn store_input(&self, kept: Unread) {
         let bytes = kept.bytes().len();
         if !self.state().is_closing() {
             self.extra().in_buf.borrow_mut().put(kept);
-            self.make_room(0);
+            self.note_growth();
         } else if self.state().is_handed_over() && bytes > 0 {
             self.el().report(Report::Unread { bytes });
         }
@@ -251,17 +290,20 @@ impl Conn {
         buffer: &mut (impl ReadTarget + ?Sized),
     ) -> Poll<io::Result<usize>> {
         self.el().tasks().budgeted(cx, Cost::SystemCall, |cx| {
-            let length = match () {
-                () if buffer.room() == 0 => Some(0),
-                () if self.input.is_in_use() => None,
-                () if self.unconsumed() == 0 => self.recv(buffer)?,
-                () => Some(self.show(&[], |data| buffer.copy_from(data))),
+            let length = if buffer.room() == 0 {
+                Some(0)
+            } else if self.input.is_in_use() {
+                None
+            } else if self.unconsumed() == 0 {
+                self.recv(buffer)?
+            } else {
+                Some(self.show(&[], |data| buffer.copy_from(data)))
             };
             length.map_or_else(|| self.wait_for(cx, Events::READ), |length| Poll::Ready(Ok(length)))
         })
     }
 
-    /// The next reader is shown the unconsumed input, whatever the last one made of it.
+    /// Starts a call of `consume_with`, which sees the unconsumed input even if the last refused it.
     #[inline]
     pub(crate) fn begin_consuming(&self) {
         self.input.was_refused.set(false);
@@ -275,14 +317,19 @@ impl Conn {
     ) -> Poll<io::Result<usize>> {
         loop {
             let mut refusal = None;
-            let consume = |data: &[u8]| consume(data).map_err(|e| refusal = Some(e)).unwrap_or(0);
+            let consume = |data: &[u8]| {
+                consume(data).unwrap_or_else(|error| {
+                    refusal = Some(error);
+                    0
+                })
+            };
             let offer = self.el().tasks().budgeted(cx, Cost::SystemCall, |cx| {
-                let offer = match () {
-                    () if self.input.is_in_use() => Offer::NothingNew,
-                    () if self.input.was_refused.get() || self.unconsumed() == 0 => {
-                        self.read_and_show(consume)?
-                    }
-                    () => Offer::Consumed(self.show(&[], consume)),
+                let offer = if self.input.is_in_use() {
+                    Offer::NothingNew
+                } else if self.input.was_refused.get() || self.unconsumed() == 0 {
+                    self.read_and_show(consume)?
+                } else {
+                    Offer::Consumed(self.show(&[], consume))
                 };
                 match offer {
                     Offer::NothingNew => self.wait_for::<io::Result<_>>(cx, Events::READ),
@@ -304,17 +351,20 @@ impl Conn {
     }
 
     pub(crate) async fn peek(&self, buffer: &mut [u8]) -> io::Result<usize> {
-        let spend =
-            |cx: &mut Context<'_>| self.el().tasks().budgeted(cx, Cost::SystemCall, |_| ().into());
-        std::future::poll_fn(spend).await;
+        self.spend_budget().await;
         loop {
             if let Some(length) = self.peek_now(buffer)? {
                 return Ok(length);
             }
-            let arrival = self.extra().peekers.borrow_mut().add(0);
-            self.add_interest(Events::READ);
-            arrival.await?;
+            self.wait_for_input().await?;
         }
+    }
+
+    /// For `peek` and `read_with`, of which several may wait at once.
+    pub(super) fn wait_for_input(&self) -> impl Future<Output = io::Result<()>> + use<> {
+        let arrival = self.extra().input_waiters.borrow_mut().add();
+        self.add_interest(Events::READ);
+        arrival
     }
 
     fn peek_now(&self, buffer: &mut [u8]) -> io::Result<Option<usize>> {
@@ -334,9 +384,12 @@ impl Conn {
     }
 
     pub(crate) fn poll_peer_closed(&self, cx: &mut Context<'_>) -> Poll<()> {
-        self.el().tasks().budgeted(cx, Cost::SystemCall, |cx| match self.state().is_peer_closed() {
-            true => Poll::Ready(()),
-            false => self.wait_for(cx, Events::PEER_CLOSED),
+        self.el().tasks().budgeted(cx, Cost::SystemCall, |cx| {
+            if self.state().is_peer_closed() {
+                Poll::Ready(())
+            } else {
+                self.wait_for(cx, Events::PEER_CLOSED)
+            }
         })
     }
 
@@ -364,9 +417,11 @@ impl Conn {
     pub(super) fn wake_readers(&self) {
         let reader = self.reader.take();
         if let Some(extra) = self.extra.get() {
-            drop(extra.peekers.take());
+            extra.input_waiters.take().complete(None);
         }
-        reader.into_iter().for_each(Waker::wake);
+        if let Some(reader) = reader {
+            reader.wake();
+        }
     }
 
     #[inline]
@@ -377,18 +432,36 @@ impl Conn {
             self.apply(Event::PeerClosed);
         }
         if events.contains(Events::READ) {
-            let was_unused = input.is_worth_reading.replace(true);
-            if input.wants_data.take() {
-                self.wake_readers();
-            } else if was_unused && !self.state().has_callbacks() {
-                // The second event in a row that nobody used.
-                input.interest.update(|interest| interest - Events::READ);
-                self.sync_interest();
+            input.is_worth_reading.set(true);
+            if !self.state().has_callbacks() {
+                self.note_readable_for_tasks();
             }
+        }
+    }
+
+    /// Wakes the waiting reader. If there is none, and nobody reads, the event would repeat for
+    /// ever, so read interest is dropped. On a busy loop that waits until the tasks have had
+    /// their chance: dropping it sooner would cost two `epoll_ctl` calls for each request.
+    #[inline]
+    fn note_readable_for_tasks(&self) {
+        let (input, tasks) = (&self.input, self.el().tasks());
+        let is_awaited = input.wants_data.take();
+        if is_awaited {
+            self.wake_readers();
+        }
+        match input.unread_event.get() {
+            Some(mark) if !is_awaited => {
+                if tasks.has_passed(mark) {
+                    input.interest.update(|interest| interest - Events::READ);
+                    self.sync_interest();
+                }
+            }
+            _ => input.unread_event.set(Some(tasks.mark_queue())),
         }
     }
 }
 
+/// Returns `consumed`, and panics if a reader claims more than it was given.
 #[inline]
 pub(super) fn checked(consumed: usize, data: &[u8]) -> usize {
     assert!(

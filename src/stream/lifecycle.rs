@@ -14,6 +14,8 @@ pub(crate) enum Fault {
     MaxBuffered,
     DrainTimeout,
     ReaderPanicked,
+    /// The `as_ref` of a value given to `write_shared` panicked, or returned fewer bytes.
+    SharedValue,
     LoopClosed,
 }
 
@@ -34,19 +36,19 @@ enum Receiving {
     Open,
     /// The peer's FIN has come, perhaps behind unread input.
     PeerClosed,
-    /// The kernel has no more for us.
+    /// All the input before the FIN has been read.
     Ended,
-    /// The callbacks are being told so, and may still hand the connection on.
-    Telling,
-    Told,
+    /// `on_eof` is running, and may still hand the connection to a task.
+    InEofHandler,
+    /// `on_eof` has returned.
+    EofHandled,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Owner {
     Halves,
     OneHalf,
-    Callbacks,
-    PausedCallbacks,
+    Callbacks { is_paused_by_user: bool, pauses_when_full: bool },
     Loop,
 }
 
@@ -59,11 +61,14 @@ pub(super) enum Event {
     },
     ToCallbacks,
     ToHalves,
-    Paused(bool),
-    EofTelling,
-    EofTold,
+    PauseReading(bool),
+    PauseWhenFull(bool),
+    EofHandlerStarted,
+    EofHandlerReturned,
     CallbacksDropped,
 
+    /// The output has reached the high mark, or has fallen to the low one.
+    Full(bool),
     FinSent,
     PeerClosed,
     InputEnded,
@@ -79,57 +84,67 @@ pub(super) enum Event {
 }
 
 bitflags::bitflags! {
-    /// What a change of state asks for, once. Interest, and who is still to be told, are
-    /// not here: they follow from the state.
+    /// What must be done once, because the state has changed. The socket's interest and the
+    /// handler calls that are due are not listed here, as they are derived from the state.
     #[derive(Clone, Copy, Debug, PartialEq)]
     pub(super) struct Actions: u16 {
         /// Give up the output, and report what that loses.
         const DROP_OUTPUT = 1;
         const DROP_INPUT = 1 << 1;
-        /// Show the peer a clean end now.
+        /// Shut the socket down, so that the peer sees a clean end.
         const SHUT_DOWN = 1 << 2;
-        /// Show it a reset now.
+        /// Reset the connection now.
         const RESET = 1 << 3;
-        /// Show it a reset when the descriptor closes, which leaves the input readable.
+        /// Reset the connection when its descriptor closes. Until then the input can be read.
         const RESET_LATER = 1 << 4;
         /// List the connection for the flush, which sends the FIN.
         const FLUSH = 1 << 5;
-        /// Start the drain timeout, and see whether the wait is over.
+        /// Start the lingering close, or check whether it is over.
         const WAIT_FOR_PEER = 1 << 6;
         const CALL_HANDLERS = 1 << 7;
         const WAKE_READER = 1 << 8;
         const WAKE_WRITER = 1 << 9;
         /// Stop waiting for the peer. The descriptor closes with its last owner.
         const RELEASE = 1 << 10;
+        /// A pause has ended, so show the data handler the unconsumed input again.
+        const SHOW_INPUT_AGAIN = 1 << 11;
+        /// Call `on_drain` with the next file handlers.
+        const CALL_ON_DRAIN = 1 << 12;
+        /// Read before other connections' handlers can fill the output again.
+        const READ_FIRST = 1 << 13;
     }
 }
 
 /// ```text
 /// sending    Open ──▶ Draining ──▶ FinSent
 ///              └─────────┴────────────┴──────▶ Done, HandedOver or Failed
-/// receiving  Open ──▶ PeerClosed ──▶ Ended ──▶ Telling ──▶ Told
-/// owner      Loop ◀── OneHalf ◀── Halves ◀──▶ Callbacks ◀──▶ PausedCallbacks
-///              ▲──────────────────────────────────┴────────────────┘
+/// receiving  Open ──▶ PeerClosed ──▶ Ended ──▶ InEofHandler ──▶ EofHandled
+/// owner      Loop ◀── OneHalf ◀── Halves ◀──▶ Callbacks
+///              ▲──────────────────────────────────┘
 /// ```
 ///
 /// The invariants:
 ///
-/// 1. Sending only moves right, and so does receiving, but for new callbacks, which are
-///    told of the end again. The first fault is the cause.
+/// 1. Sending and receiving only move right, except that new callbacks get `on_eof` again.
+///    The first fault is the cause of the failure.
 /// 2. A closing connection takes no writes, and gives no input to anyone.
 /// 3. A connection that only the loop owns is closing.
 /// 4. Output is given up only with a fault, and then looks like a reset, unless by `abort`.
 /// 5. A system error ends sending only: input that has arrived can still be read.
 /// 6. A connection is released once sending is done or has failed, and it has no callbacks.
-/// 7. From every state, what the peer and the timer do is enough to get there, once the user
-///    has closed or dropped the connection.
+/// 7. Once the user has closed or dropped a connection, the peer or the drain timeout is
+///    enough to release it.
+/// 8. With `pause_when_full`, no data handler is called while the output is full.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Lifecycle {
     sending: Sending,
     receiving: Receiving,
     owner: Owner,
+    /// No more input is wanted.
     is_closing: bool,
-    /// The kernel reports a hang-up for ever, so it is asked for only until the first.
+    /// The output has reached the high mark, and has not yet fallen to the low one.
+    is_full: bool,
+    /// The kernel repeats a hang-up for ever, so the loop stops watching after the first.
     has_hung_up: bool,
 }
 
@@ -139,17 +154,22 @@ impl Lifecycle {
         receiving: Receiving::Open,
         owner: Owner::Halves,
         is_closing: false,
+        is_full: false,
         has_hung_up: false,
     };
 
     pub(super) fn on(&mut self, event: Event) -> Actions {
         let before = *self;
         let mut actions = self.step(event);
-        if self.owner == Owner::Loop || (self.receiving == Receiving::Told && !self.is_writable()) {
+        let have_both_finished = self.receiving == Receiving::EofHandled && !self.is_writable();
+        if self.owner == Owner::Loop || have_both_finished {
             self.is_closing = true;
         }
         if self.is_closing && self.is_writable() {
             self.sending = Sending::Draining;
+        }
+        if self.has_stopped() {
+            self.is_full = false;
         }
 
         if self.is_closing && !before.is_closing {
@@ -168,6 +188,15 @@ impl Lifecycle {
         if self.is_released() && !before.is_released() {
             actions |= Actions::RELEASE;
         }
+        let has_resumed = before.is_paused() && self.has_callbacks() && !self.is_paused();
+        if has_resumed {
+            actions |= Actions::SHOW_INPUT_AGAIN;
+        }
+        if before.is_full && !self.is_full && self.has_callbacks() {
+            // After a failure only paused callbacks need `on_drain`: they may resume in it.
+            actions.set(Actions::CALL_ON_DRAIN, self.fault().is_none() || self.is_paused_by_user());
+            actions.set(Actions::READ_FIRST, has_resumed && self.reads_for_callbacks());
+        }
         actions
     }
 
@@ -181,20 +210,28 @@ impl Lifecycle {
                     return self.step(Event::ShutdownWrite);
                 }
             }
-            (Event::HalfDropped { .. }, OneHalf)
-            | (Event::CallbacksDropped, Callbacks | PausedCallbacks) => self.owner = Loop,
-            (Event::ToCallbacks, Halves) | (Event::Paused(false), PausedCallbacks) => {
-                self.owner = Callbacks;
+            (Event::HalfDropped { .. }, OneHalf) | (Event::CallbacksDropped, Callbacks { .. }) => {
+                self.owner = Loop;
             }
-            (Event::Paused(true), Callbacks) => self.owner = PausedCallbacks,
-            (Event::ToHalves, Callbacks | PausedCallbacks) => {
-                (self.owner, self.receiving) = (Halves, self.receiving.min(Receiving::Ended));
+            (Event::ToCallbacks, Halves) => {
+                self.owner = Callbacks { is_paused_by_user: false, pauses_when_full: false };
             }
-            (Event::EofTelling, _) if self.is_eof_due() => self.receiving = Receiving::Telling,
-            (Event::EofTold, _) if self.receiving == Receiving::Telling => {
-                self.receiving = Receiving::Told;
+            (Event::PauseReading(is_paused_by_user), Callbacks { pauses_when_full, .. })
+            | (Event::PauseWhenFull(pauses_when_full), Callbacks { is_paused_by_user, .. }) => {
+                self.owner = Callbacks { is_paused_by_user, pauses_when_full };
+            }
+            (Event::ToHalves, Callbacks { .. }) => {
+                self.owner = Halves;
+                self.receiving = self.receiving.min(Receiving::Ended);
+            }
+            (Event::EofHandlerStarted, _) if self.is_eof_due() => {
+                self.receiving = Receiving::InEofHandler;
+            }
+            (Event::EofHandlerReturned, _) if self.receiving == Receiving::InEofHandler => {
+                self.receiving = Receiving::EofHandled;
             }
 
+            (Event::Full(is_full), _) => self.is_full = is_full,
             (Event::ShutdownWrite, _) if self.is_writable() => self.sending = Sending::Draining,
             (Event::Close, _) => self.is_closing = true,
             (Event::FinSent, _) if self.is_draining() => self.sending = Sending::FinSent,
@@ -221,17 +258,18 @@ impl Lifecycle {
             Fault::LoopClosed => self.receiving = self.receiving.max(Receiving::Ended),
             _ => self.is_closing = true,
         }
-        let farewell = match fault {
+        let signal_to_peer = match fault {
             Fault::Aborted => Actions::SHUT_DOWN,
             Fault::Reset | Fault::OutputLimit | Fault::MaxBuffered => Actions::RESET,
             Fault::Os(_) if loses_output => Actions::RESET_LATER,
             _ if loses_output => Actions::RESET,
-            Fault::InputLimit | Fault::ReaderPanicked => Actions::SHUT_DOWN,
+            Fault::InputLimit | Fault::ReaderPanicked | Fault::SharedValue => Actions::SHUT_DOWN,
             Fault::Os(_) | Fault::DrainTimeout | Fault::LoopClosed => Actions::empty(),
         };
-        farewell | Actions::DROP_OUTPUT | Actions::WAKE_READER
+        signal_to_peer | Actions::DROP_OUTPUT | Actions::WAKE_READER
     }
 
+    /// The facts that a lingering close depends on.
     fn progress(self) -> (bool, Sending, bool) {
         (self.is_closing, self.sending, self.has_input_ended())
     }
@@ -254,12 +292,12 @@ impl Lifecycle {
         self.sending == Sending::Draining
     }
 
-    /// Whether it has closed and sent its last byte, and waits for that to arrive.
+    /// Whether the connection has closed, has sent its FIN, and waits for the peer to get it all.
     pub(super) fn is_lingering(self) -> bool {
         self.is_closing && self.has_sent_fin()
     }
 
-    /// Whether the loop has nothing more to ask of the kernel.
+    /// Whether sending is over for good, so that the socket is no longer watched.
     #[inline]
     pub(super) fn has_stopped(self) -> bool {
         matches!(self.sending, Sending::Done | Sending::HandedOver | Sending::Failed(_))
@@ -277,8 +315,26 @@ impl Lifecycle {
         self.sending == Sending::HandedOver
     }
 
+    #[inline]
+    pub(super) fn is_full(self) -> bool {
+        self.is_full
+    }
+
+    #[inline]
     pub(super) fn is_paused(self) -> bool {
-        self.owner == Owner::PausedCallbacks
+        let pauses_when_full =
+            matches!(self.owner, Owner::Callbacks { pauses_when_full: true, .. });
+        self.is_paused_by_user() || (pauses_when_full && self.is_full)
+    }
+
+    #[inline]
+    fn is_paused_by_user(self) -> bool {
+        matches!(self.owner, Owner::Callbacks { is_paused_by_user: true, .. })
+    }
+
+    /// Whether the present callbacks have been given the end of the peer's input.
+    pub(super) fn has_delivered_eof(self) -> bool {
+        self.receiving > Receiving::Ended
     }
 
     pub(super) fn has_one_half(self) -> bool {
@@ -305,22 +361,22 @@ impl Lifecycle {
 
     #[inline]
     pub(super) fn has_callbacks(self) -> bool {
-        matches!(self.owner, Owner::Callbacks | Owner::PausedCallbacks)
+        matches!(self.owner, Owner::Callbacks { .. })
     }
 
     /// Whether a data handler may be called.
     #[inline]
     pub(super) fn shows_input(self) -> bool {
-        self.owner == Owner::Callbacks && !self.is_closing
+        self.has_callbacks() && !self.is_paused() && !self.is_closing
     }
 
-    /// Whether the loop reads for a data handler, and so will come upon any error.
+    /// Whether the loop reads for a data handler, in which case a read finds any error.
     #[inline]
     pub(super) fn reads_for_callbacks(self) -> bool {
         self.shows_input() && !self.has_input_ended()
     }
 
-    /// Whether input may have outlived a failure, and a pause keeps it from the data handler.
+    /// Whether a failed connection may still have input, which a pause keeps from its handler.
     pub(super) fn awaits_resume(self) -> bool {
         self.is_paused() && self.has_stopped() && !self.is_over()
     }

@@ -1,11 +1,12 @@
-//! One stream socket, as tasks and callbacks share it. `net` puts the public types on top.
+//! One stream socket, as both tasks and callbacks use it. `net` puts the public types on top.
 //!
-//! Whatever happens to a connection becomes an event of its `Lifecycle`, and `Conn::apply`
-//! carries out what follows. The common write and the common read change no state, and pass
-//! that by.
+//! A change of state is an event of the connection's `Lifecycle`, and `Conn::apply` carries out
+//! the actions that result. A change to the output buffer is followed by `Conn::output_changed`.
+//! The common write and the common read need neither.
 
 mod actions;
 mod barrier;
+mod bound;
 mod close;
 mod fault;
 mod handlers;
@@ -14,6 +15,7 @@ pub(crate) mod input;
 mod lifecycle;
 mod out_buf;
 mod output;
+mod raw;
 #[cfg(target_os = "linux")]
 mod splice;
 mod waiters;
@@ -72,14 +74,29 @@ impl AsFd for Socket {
     }
 }
 
-/// Which end of its connection a socket is. One from `from_std` may be a server's.
+/// Which end of its connection a socket is.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Side {
+    /// It came from `connect`.
     Client,
+    /// It came from `accept`.
     Server,
+    /// It came from `from_std` or `pair`.
+    Unknown,
 }
 
-/// Idle connections are many, so this holds only what they need.
+bitflags::bitflags! {
+    /// A connection's settings, in one byte.
+    #[derive(Clone, Copy)]
+    struct Switches: u8 {
+        const CORKED = 1;
+        const DEFERS_FLUSH = 1 << 1;
+        /// User code has had the descriptor, and so may have turned on kernel TLS.
+        const MAY_HAVE_TLS = 1 << 2;
+    }
+}
+
+/// A server has many idle connections, so this holds only what an idle one needs.
 pub(crate) struct Conn {
     // Declared before `socket`, so that it is dropped first.
     registration: Registration,
@@ -87,35 +104,49 @@ pub(crate) struct Conn {
     side: Side,
     state: Cell<Lifecycle>,
     me: Weak<Conn>,
+    /// The functions to call while the state's owner is `Callbacks`.
     handlers: Cell<Option<Rc<handlers::Handlers>>>,
+    /// The task that waits on the read half.
     reader: Cell<Option<Waker>>,
     input: input::Input,
     output: output::Output,
-    is_corked: Cell<bool>,
-    defers_flush: Cell<bool>,
-    out_buf: RefCell<Option<Box<OutBuf>>>,
+    switches: Cell<Switches>,
+    out_buf: Cell<Option<Box<OutBuf>>>,
     extra: OnceCell<Box<Extra>>,
 }
+
+// With its two reference counts, a `Conn` just fills one of glibc's 128-byte allocations.
+#[cfg(all(test, target_pointer_width = "64"))]
+const _: () = assert!(size_of::<Conn>() <= 104);
 
 /// What most connections need only when they close, if ever.
 struct Extra {
     limits: Cell<Limits>,
     in_buf: RefCell<InBuf>,
+    /// The task that waits on the write half, for a flush or for room.
     writer: Cell<Option<Waker>>,
+    writer_wants_room: Cell<bool>,
+    /// Futures from `closed`.
     end_waiters: RefCell<Waiters>,
-    peekers: RefCell<Waiters>,
-    /// Their marks are values of `sent`, which counts from when this was made.
+    /// Calls of `peek` and `read_with`.
+    input_waiters: RefCell<Waiters>,
+    /// Calls of `write_with`.
+    writable_waiters: RefCell<Waiters>,
+    /// Futures from `flushed`. Each waits for a value of `sent`.
     flush_waiters: RefCell<Waiters>,
+    /// How many buffered bytes have been sent since this `Extra` was made.
     sent: Cell<u64>,
+    /// Runs while the output is at or above the soft limit.
     grace_timer: Cell<Option<TimerId>>,
     closing: close::Closing,
-    /// What the callbacks are to be told, unless there is a fault.
-    cause: Cell<Option<CloseCause>>,
 }
 
 impl Conn {
-    /// The socket must be [prepared](Socket::prepare), or have come by the same settings.
+    /// The socket must be [prepared](Socket::prepare), or have inherited the same settings.
     pub(crate) fn new(el: &Handle, socket: Socket, side: Side) -> io::Result<Rc<Self>> {
+        let mut switches = Switches::CORKED;
+        switches.set(Switches::DEFERS_FLUSH, el.config().defer_flush);
+        switches.set(Switches::MAY_HAVE_TLS, side != Side::Server);
         Registration::create(el, socket.as_fd().as_raw_fd(), |registration, me| Self {
             registration,
             socket,
@@ -126,9 +157,8 @@ impl Conn {
             reader: Cell::default(),
             input: input::Input::new(),
             output: output::Output::default(),
-            is_corked: Cell::new(true),
-            defers_flush: Cell::new(el.config().defer_flush),
-            out_buf: RefCell::default(),
+            switches: Cell::new(switches),
+            out_buf: Cell::default(),
             extra: OnceCell::new(),
         })
     }
@@ -141,6 +171,16 @@ impl Conn {
     #[inline]
     fn state(&self) -> Lifecycle {
         self.state.get()
+    }
+
+    #[inline]
+    fn is_on(&self, switch: Switches) -> bool {
+        self.switches.get().contains(switch)
+    }
+
+    #[inline]
+    fn switch(&self, switch: Switches, on: bool) {
+        self.switches.update(|all| if on { all | switch } else { all - switch });
     }
 
     #[inline]
@@ -159,31 +199,20 @@ impl Conn {
                 limits: Cell::new(self.el().config().limits),
                 in_buf: RefCell::new(InBuf::new(self.el().outbox().input_tally())),
                 writer: Cell::default(),
+                writer_wants_room: Cell::default(),
                 end_waiters: RefCell::default(),
-                peekers: RefCell::default(),
+                input_waiters: RefCell::default(),
+                writable_waiters: RefCell::default(),
                 flush_waiters: RefCell::default(),
                 sent: Cell::default(),
                 grace_timer: Cell::default(),
                 closing: close::Closing::default(),
-                cause: Cell::default(),
             })
         })
     }
 
-    /// Closes the connections that hold most, until `more` bytes fit under the loop's bound.
-    #[inline]
-    fn make_room(&self, more: usize) {
-        while !self.el().outbox().has_room_for(more) && !self.state().is_over() {
-            match self.el().outbox().largest_holder(self.el()) {
-                Some(other) if other.held_bytes() > self.held_bytes().saturating_add(more) => {
-                    other.evict();
-                }
-                _ => self.evict(),
-            }
-        }
-    }
-
-    /// An entry in the socket's error queue is reported like a hang-up, until it is read.
+    /// Asks whether a reported hang-up is real. An entry in the socket's error queue is reported
+    /// in the same way, until it is read.
     #[cold]
     fn confirm_hang_up(&self) -> Events {
         let events = sys::socket::confirm_hang_up(self.socket.as_fd());
@@ -206,16 +235,20 @@ impl Source for Conn {
             self.discard_input();
         }
         let state = self.state();
-        let is_news =
+        let is_first_hang_up =
             events.contains(Events::HANG_UP) && !state.has_hung_up() && !state.has_stopped();
-        if is_news {
+        if is_first_hang_up {
             events = self.confirm_hang_up();
         }
-        if events.contains(Events::WRITE) && self.is_blocked() {
-            self.send_buffered();
+        if events.contains(Events::WRITE) {
+            self.on_writable();
+            if state.is_paused() && self.state().reads_for_callbacks() {
+                // That send ended a pause. Read now, before others can fill the output again.
+                events |= Events::READ;
+            }
         }
         self.note_input_events(events);
-        if is_news && events.contains(Events::HANG_UP) {
+        if is_first_hang_up && events.contains(Events::HANG_UP) {
             self.apply(Event::HungUp);
         }
         if self.state().has_callbacks() {
@@ -228,7 +261,15 @@ impl Source for Conn {
     }
 
     fn held_bytes(&self) -> usize {
-        self.buffered() + self.unconsumed()
+        self.held_bytes()
+    }
+
+    fn has_failed(&self) -> bool {
+        self.state().fault().is_some()
+    }
+
+    fn send_for_room(&self) -> bool {
+        self.send_for_room()
     }
 
     fn evict(&self) {
@@ -239,8 +280,12 @@ impl Source for Conn {
         !self.state().has_stopped() && (self.sendable() > 0 || self.kernel_holds_output())
     }
 
-    fn detach(&self) {
+    fn start_watching(&self) {
+        self.end_unwatched();
         self.sync_interest();
+    }
+
+    fn detach(&self) {
         self.take_handlers(Event::CallbacksDropped);
     }
 

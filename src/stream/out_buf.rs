@@ -1,21 +1,21 @@
-//! Bytes on their way out, and all their accounting.
+//! A connection's output buffer, and the spare buffers that a loop keeps for reuse.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::mem;
 
 use super::Held;
-use crate::event_loop::Handle;
+use crate::event_loop::Outbox;
 use crate::tables::totals::Tally;
 
 /// The first block is small, so that a short reply costs little.
 const BLOCK_SIZES: [usize; 5] = [1 << 10, 4 << 10, 16 << 10, 64 << 10, 256 << 10];
 /// The most memory that a loop's spares may keep between them.
 const SPARE_BYTES: usize = 4 << 20;
-/// A buffer that has held more has had a backlog.
+/// A buffer that has held more than this counts as having had a backlog.
 const LARGEST_STEADY: usize = 256 << 10;
 
-/// Bytes that the user handed over. Dropping them runs the user's code.
+/// A value given to `write_shared`. Its `as_ref` and its destructor are user code.
 pub(crate) type Shared = Box<dyn AsRef<[u8]>>;
 
 enum Chunk {
@@ -31,30 +31,68 @@ impl Chunk {
         }
     }
 
-    fn bytes(&self) -> &[u8] {
+    /// Returns `None` if a shared value has shrunk since it was accepted.
+    fn bytes(&self) -> Option<&[u8]> {
         match self {
-            Self::Block(block) => block,
-            Self::Shared(shared, length) => &(**shared).as_ref()[..*length],
+            Self::Block(block) => Some(block),
+            Self::Shared(shared, length) => (**shared).as_ref().get(..*length),
         }
     }
 }
 
-/// A queue of chunks. A backlog is never copied to grow, and memory follows the contents.
-/// A connection has one only while there is something in it.
-pub(super) struct OutBuf {
-    chunks: VecDeque<Chunk>,
-    /// The block that writes go to, behind `chunks`.
+/// The bytes of a buffer. They are in pieces, so that a backlog is never copied to grow, and
+/// its memory is freed as it is sent.
+#[derive(Default)]
+pub(super) struct Chunks {
+    queue: VecDeque<Chunk>,
+    /// The block that writes are appended to. It comes after `queue`.
     tail: Vec<u8>,
-    /// How much of the first chunk has been sent.
+    /// How much of the first piece has been sent.
     start: usize,
+}
+
+impl Chunks {
+    /// The unsent bytes, in order. `None` stands for a shared value that has shrunk.
+    #[inline]
+    pub(super) fn parts(&self) -> impl Iterator<Item = Option<&[u8]>> {
+        let mut start = self.start;
+        let pieces = self.queue.iter().map(Chunk::bytes).chain([Some(&self.tail[..])]);
+        pieces.map(move |bytes| {
+            let skip = mem::take(&mut start);
+            Some(&bytes?[skip..])
+        })
+    }
+
+    fn replace_tail(&mut self, block: Vec<u8>) {
+        let old = mem::replace(&mut self.tail, block);
+        if !old.is_empty() {
+            self.queue.push_back(Chunk::Block(old));
+        }
+    }
+}
+
+/// Why the kernel did not take all that it was offered.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Stall {
+    /// A writable event will say when the socket has room.
+    SocketFull,
+    /// `ENOBUFS`. No event says when that is over.
+    NoMemory,
+}
+
+/// The output that the kernel has yet to take. A connection has a buffer only while there is some.
+pub(super) struct OutBuf {
+    chunks: Chunks,
+    /// How many bytes are unsent.
     length: Tally,
+    /// The sent part of the first piece, which stays in memory until the whole piece has gone.
+    sent_but_kept: Tally,
     held: Held,
     /// How much more can be appended without anything else changing.
     quick_room: usize,
-    /// The kernel left a remainder.
-    is_blocked: bool,
-    /// Has reached the high mark, and not yet fallen to the low one.
-    is_full: bool,
+    stall: Option<Stall>,
+    /// A send has the older chunks right now. `chunks` has only what was written since.
+    is_lent: bool,
     /// A backlog is not the steady state, so its memory does not go to the spares.
     had_backlog: bool,
 }
@@ -65,44 +103,42 @@ impl OutBuf {
         self.length.get()
     }
 
+    /// How many bytes the buffer keeps in memory, sent or not.
+    pub(super) fn kept(&self) -> usize {
+        self.len() + self.sent_but_kept.get()
+    }
+
+    #[inline]
+    pub(super) fn stall(&self) -> Option<Stall> {
+        self.stall
+    }
+
     #[inline]
     pub(super) fn is_blocked(&self) -> bool {
-        self.is_blocked
-    }
-
-    pub(super) fn set_blocked(&mut self, is_blocked: bool) {
-        self.is_blocked = is_blocked;
-        self.had_backlog |= is_blocked;
+        self.stall == Some(Stall::SocketFull)
     }
 
     #[inline]
-    pub(super) fn is_full(&self) -> bool {
-        self.is_full
+    pub(super) fn set_stall(&mut self, stall: Option<Stall>) {
+        self.stall = stall;
+        self.had_backlog |= self.is_blocked();
     }
 
-    /// Returns whether that changed `is_full`.
-    #[inline]
-    pub(super) fn check_marks(&mut self, low: usize, high: usize) -> bool {
-        let is_full = self.len() >= high || (self.is_full && self.len() > low);
-        mem::replace(&mut self.is_full, is_full) != is_full
-    }
-
-    /// Lets `append_quickly` fill the last block, up to a length just under `limit`.
+    /// Lets `append_quickly` fill the last block, while the length stays below `limit`.
     #[inline]
     pub(super) fn allow_quick_appends(&mut self, limit: usize) {
-        let in_block = self.tail.capacity() - self.tail.len();
-        let room = if self.is_full { 0 } else { limit.saturating_sub(self.len() + 1) };
-        self.quick_room = in_block.min(room);
+        let in_block = self.chunks.tail.capacity() - self.chunks.tail.len();
+        self.quick_room = in_block.min(limit.saturating_sub(self.len() + 1));
     }
 
-    /// The common write, which reaches no limit. Returns whether this was one.
+    /// Appends `bytes` if they fit in what `allow_quick_appends` allowed. Returns whether they did.
     #[inline]
     pub(super) fn append_quickly(&mut self, bytes: &[u8]) -> bool {
         let fits = (1..=self.quick_room).contains(&bytes.len());
         if fits {
             self.quick_room -= bytes.len();
             self.length.set(self.len() + bytes.len());
-            self.tail.extend_from_slice(bytes);
+            self.chunks.tail.extend_from_slice(bytes);
         }
         fits
     }
@@ -110,30 +146,28 @@ impl OutBuf {
     #[inline]
     pub(super) fn append(&mut self, mut bytes: &[u8], spares: &Spares) {
         self.length.set(self.len() + bytes.len());
-        while let room = self.tail.capacity() - self.tail.len()
+        let chunks = &mut self.chunks;
+        while let room = chunks.tail.capacity() - chunks.tail.len()
             && room < bytes.len()
         {
             let (head, rest) = bytes.split_at(room);
-            self.tail.extend_from_slice(head);
-            let block = spares.take_block(self.tail.len() + rest.len());
-            self.replace_tail(block);
+            chunks.tail.extend_from_slice(head);
+            let block = spares.take_block(chunks.tail.len() + rest.len());
+            chunks.replace_tail(block);
             bytes = rest;
         }
-        self.tail.extend_from_slice(bytes);
+        chunks.tail.extend_from_slice(bytes);
     }
 
-    /// Only a buffer that is empty may be given bytes of which some were `sent`.
+    /// `sent` is how much of the value has been sent already. It must be zero unless the buffer
+    /// is empty.
     pub(super) fn append_shared(&mut self, shared: Shared, length: usize, sent: usize) {
-        self.replace_tail(Vec::new());
-        self.chunks.push_back(Chunk::Shared(shared, length));
-        self.start += sent;
+        self.chunks.replace_tail(Vec::new());
+        self.chunks.queue.push_back(Chunk::Shared(shared, length));
         self.length.set(self.len() + length - sent);
-    }
-
-    fn replace_tail(&mut self, block: Vec<u8>) {
-        let old = mem::replace(&mut self.tail, block);
-        if !old.is_empty() {
-            self.chunks.push_back(Chunk::Block(old));
+        if sent > 0 {
+            self.chunks.start = sent;
+            self.sent_but_kept.set(sent);
         }
     }
 
@@ -141,48 +175,78 @@ impl OutBuf {
         &mut self.held
     }
 
+    /// How many bytes the barrier does not hold.
     #[inline]
     pub(super) fn sendable(&self) -> usize {
         self.len() - self.held.count()
     }
 
-    /// Takes the contents out of the loop's total, and returns their length.
+    /// Takes the contents out of the loop's totals, and returns how many bytes were unsent.
     pub(super) fn give_up(&mut self) -> usize {
         let length = self.len();
         self.length.set(0);
+        self.sent_but_kept.set(0);
         length
     }
 
+    /// The unsent bytes, if they are all in one block, as they usually are.
     #[inline]
-    pub(super) fn parts(&self) -> impl Iterator<Item = &[u8]> {
-        let mut start = self.start;
-        let chunks = self.chunks.iter().map(Chunk::bytes).chain([&self.tail[..]]);
-        chunks.map(move |bytes| &bytes[mem::take(&mut start)..])
+    pub(super) fn as_one_block(&self) -> Option<&[u8]> {
+        self.chunks.queue.is_empty().then(|| &self.chunks.tail[self.chunks.start..])
     }
 
-    /// Forgets bytes that were sent. Returns the shared ones, to be dropped outside the borrow.
+    /// Hands out the chunks until `restore_chunks`. They still count, and writes may follow them.
+    pub(super) fn lend_chunks(&mut self) -> Chunks {
+        self.is_lent = true;
+        self.quick_room = 0;
+        mem::take(&mut self.chunks)
+    }
+
+    #[inline]
+    pub(super) fn is_lent(&self) -> bool {
+        self.is_lent
+    }
+
+    pub(super) fn restore_chunks(&mut self, older: Chunks) {
+        self.is_lent = false;
+        let newer = mem::replace(&mut self.chunks, older);
+        if !newer.queue.is_empty() || !newer.tail.is_empty() {
+            self.chunks.replace_tail(newer.tail);
+            self.chunks.queue.extend(newer.queue);
+        }
+    }
+
+    /// Removes bytes that were sent. Returns the shared values that are finished, because their
+    /// destructors must not run here.
     #[inline]
     pub(super) fn advance(&mut self, sent: usize, spares: &Spares) -> Vec<Shared> {
         self.had_backlog |= self.len() > LARGEST_STEADY;
         self.length.set(self.len() - sent);
-        (self.start, self.quick_room) = (self.start + sent, 0);
+        self.quick_room = 0;
+        let Chunks { queue, start, .. } = &mut self.chunks;
+        *start += sent;
         let mut finished = Vec::new();
-        while let Some(length) = self.chunks.front().map(Chunk::len).filter(|&n| n <= self.start) {
-            self.start -= length;
-            match self.chunks.pop_front() {
+        while let Some(length) = queue.front().map(Chunk::len)
+            && length <= *start
+        {
+            *start -= length;
+            match queue.pop_front() {
                 Some(Chunk::Shared(shared, _)) => finished.push(shared),
                 Some(Chunk::Block(block)) if !self.had_backlog => spares.keep_block(block),
                 _ => {}
             }
         }
-        if self.had_backlog && self.chunks.len() < self.chunks.capacity() / 8 {
-            self.chunks.shrink_to_fit();
+        if self.had_backlog && queue.len() < queue.capacity() / 8 {
+            queue.shrink_to_fit();
         }
+        self.sent_but_kept.set(if self.length.get() == 0 { 0 } else { *start });
         finished
     }
 
+    /// The memory that an empty buffer takes.
     fn footprint(&self) -> usize {
-        size_of::<Self>() + self.tail.capacity() + self.chunks.capacity() * size_of::<Chunk>()
+        let Chunks { queue, tail, .. } = &self.chunks;
+        size_of::<Self>() + tail.capacity() + queue.capacity() * size_of::<Chunk>()
     }
 }
 
@@ -199,20 +263,19 @@ pub(super) struct Spares {
 
 impl Spares {
     #[inline]
-    pub(super) fn take_buffer(&self, el: &Handle) -> Box<OutBuf> {
+    pub(super) fn take_buffer(&self, outbox: &Outbox) -> Box<OutBuf> {
         if let Some(buffer) = self.buffers.borrow_mut().pop() {
             self.bytes.update(|bytes| bytes - buffer.footprint());
             return buffer;
         }
         Box::new(OutBuf {
-            chunks: VecDeque::new(),
-            tail: Vec::new(),
-            start: 0,
-            length: el.outbox().output_tally(),
-            held: Default::default(),
+            chunks: Chunks::default(),
+            length: outbox.output_tally(),
+            sent_but_kept: outbox.sent_but_kept_tally(),
+            held: Held::default(),
             quick_room: 0,
-            is_blocked: false,
-            is_full: false,
+            stall: None,
+            is_lent: false,
             had_backlog: false,
         })
     }
@@ -223,12 +286,12 @@ impl Spares {
         if buffer.had_backlog {
             return;
         }
-        if buffer.tail.capacity() > BLOCK_SIZES[0] {
-            self.keep_block(mem::take(&mut buffer.tail));
+        if buffer.chunks.tail.capacity() > BLOCK_SIZES[0] {
+            self.keep_block(mem::take(&mut buffer.chunks.tail));
         }
-        buffer.tail.clear();
-        (buffer.start, buffer.is_full) = (0, false);
-        if self.add(buffer.footprint()) {
+        buffer.chunks.tail.clear();
+        buffer.chunks.start = 0;
+        if self.reserve(buffer.footprint()) {
             self.buffers.borrow_mut().push(buffer);
         }
     }
@@ -236,20 +299,21 @@ impl Spares {
     fn take_block(&self, wanted: usize) -> Vec<u8> {
         let class = size_class(wanted);
         let spare = self.blocks[class].borrow_mut().pop();
-        spare
-            .inspect(|block| self.bytes.update(|bytes| bytes - block.capacity()))
-            .unwrap_or_else(|| Vec::with_capacity(BLOCK_SIZES[class]))
+        let Some(block) = spare else { return Vec::with_capacity(BLOCK_SIZES[class]) };
+        self.bytes.update(|bytes| bytes - block.capacity());
+        block
     }
 
     fn keep_block(&self, mut block: Vec<u8>) {
-        if self.add(block.capacity()) {
+        if self.reserve(block.capacity()) {
             block.clear();
             self.blocks[size_class(block.capacity())].borrow_mut().push(block);
         }
     }
 
+    /// Counts `bytes` more of spares, unless that is too much. Returns whether it did.
     #[inline]
-    fn add(&self, bytes: usize) -> bool {
+    fn reserve(&self, bytes: usize) -> bool {
         let total = self.bytes.get() + bytes;
         if total <= SPARE_BYTES {
             self.bytes.set(total);
@@ -258,7 +322,7 @@ impl Spares {
     }
 }
 
-/// The largest size is only for what would fill it.
+/// The index of the block size for `bytes`. The largest is used only if they would fill it.
 fn size_class(bytes: usize) -> usize {
     let largest = BLOCK_SIZES.len() - 1;
     let most = largest - usize::from(bytes < BLOCK_SIZES[largest]);

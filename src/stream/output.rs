@@ -1,25 +1,28 @@
-//! Sending the output buffer: once per turn, and never past the barrier.
+//! Sending the output buffer, and the one step that follows any change to it.
 
 use std::cell::Cell;
 use std::io::IoSlice;
 use std::os::fd::AsFd;
-use std::task::Waker;
+use std::panic;
 
 use rustix::io::Errno;
 
-use super::out_buf::Spares;
-use super::{Conn, Fault, OutBuf};
+use super::out_buf::{Chunks, Spares, Stall};
+use super::{Conn, Event, Fault, OutBuf, Switches};
+use crate::limits::Limits;
 use crate::sys::{self, Events};
+use crate::unwind;
 
 /// How many slices one send takes. Older illumos refuses more than 16.
 const MAX_SLICES: usize = if cfg!(target_os = "illumos") { 16 } else { 256 };
 
-/// What a connection keeps about its output while it has none.
+/// The facts about a connection's output that outlive its buffer.
 #[derive(Default)]
 pub(super) struct Output {
-    /// The low bits of the last turn with a send, and how much that turn sent.
-    turn: Cell<u16>,
-    sent_in_turn: Cell<u32>,
+    /// The low bits of the number of the last turn that sent anything.
+    last_turn: Cell<u16>,
+    sent_in_last_turn: Cell<u32>,
+    /// The connection is in the outbox's list for the next flush.
     is_listed: Cell<bool>,
     has_written: Cell<bool>,
 }
@@ -39,34 +42,39 @@ impl Output {
 #[derive(Clone, Copy, Default)]
 pub(super) struct Sent {
     pub(super) bytes: usize,
-    /// The kernel is full, and will say when it has room.
-    pub(super) is_blocked: bool,
-    is_short_of_memory: bool,
+    /// Why the kernel took less than it was offered.
+    pub(super) stall: Option<Stall>,
 }
 
 impl Conn {
+    /// Calls `f` with the output buffer, if there is one. The connection has no buffer
+    /// meanwhile, so `f` must not run user code.
     #[inline]
-    fn ask_buffer<R: Default>(&self, ask: impl FnOnce(&OutBuf) -> R) -> R {
-        self.out_buf.borrow().as_deref().map(ask).unwrap_or_default()
+    pub(super) fn with_buffer<R>(&self, f: impl FnOnce(&mut OutBuf) -> R) -> Option<R> {
+        let mut buffer = self.out_buf.take()?;
+        let result = f(&mut buffer);
+        self.out_buf.set(Some(buffer));
+        Some(result)
     }
 
     #[inline]
     pub(crate) fn buffered(&self) -> usize {
-        self.ask_buffer(OutBuf::len)
+        self.with_buffer(|buffer| buffer.len()).unwrap_or(0)
     }
 
     pub(super) fn sendable(&self) -> usize {
-        self.ask_buffer(OutBuf::sendable)
+        self.with_buffer(|buffer| buffer.sendable()).unwrap_or(0)
     }
 
     #[inline]
     pub(crate) fn is_full(&self) -> bool {
-        self.ask_buffer(OutBuf::is_full)
+        self.state().is_full()
     }
 
+    /// Whether the output waits for the socket to become writable.
     #[inline]
     pub(super) fn is_blocked(&self) -> bool {
-        self.ask_buffer(OutBuf::is_blocked)
+        self.with_buffer(|buffer| buffer.is_blocked()).unwrap_or(false)
     }
 
     #[inline]
@@ -81,94 +89,47 @@ impl Conn {
 
     /// Lists the connection for the next flush, and keeps the loop from sleeping before that.
     #[inline]
-    pub(super) fn list_for_flush(&self) {
-        self.list();
+    pub(super) fn request_flush(&self) {
+        self.list_for_flush();
         self.el().outbox().request_flush();
     }
 
     #[inline]
-    fn list(&self) {
+    fn list_for_flush(&self) {
         if !self.output.is_listed.replace(true) {
             self.el().outbox().list(self.me.clone());
         }
     }
 
-    /// Whether the next turn could send directly what this one could only copy.
-    pub(crate) fn has_sent_its_share(&self) -> bool {
+    /// Whether a write should wait for the next turn, which could send it without a copy.
+    pub(crate) fn has_reached_turn_cap(&self) -> bool {
         self.allowance() == 0 && !self.has_barrier()
     }
 
-    /// How much more this turn may send.
+    /// How much more this turn may send, over all of its flushes.
     #[inline]
     pub(super) fn allowance(&self) -> usize {
-        let turn = self.el().turns() as u16;
-        if self.output.turn.replace(turn) != turn {
-            self.output.sent_in_turn.set(0);
-        }
-        self.limits().bytes_per_turn.saturating_sub(self.output.sent_in_turn.get() as usize)
-    }
-
-    /// One system call at most, for the first `length` bytes of `parts`, or what is left of
-    /// this turn's cap.
-    #[inline]
-    pub(super) fn transmit<'a>(
-        &self,
-        mut parts: impl Iterator<Item = &'a [u8]>,
-        length: usize,
-        precedes_fin: bool,
-    ) -> Result<Sent, Errno> {
-        let mut left = length.min(self.allowance());
-        if left == 0 {
-            return Ok(Sent::default());
-        }
-        let (socket, wanted) = (self.socket.as_fd(), left);
-        let first = parts.next().unwrap_or_default();
-        let result = if first.len() >= left {
-            let slices = [IoSlice::new(&first[..std::mem::take(&mut left)])];
-            sys::socket::send(socket, &slices, precedes_fin && wanted == length)
-        } else {
-            let (mut slices, mut count) = ([IoSlice::new(&[]); MAX_SLICES], 0);
-            for part in [first].into_iter().chain(parts).filter(|part| !part.is_empty()) {
-                slices[count] = IoSlice::new(&part[..left.min(part.len())]);
-                (left, count) = (left - slices[count].len(), count + 1);
-                if left == 0 || count == MAX_SLICES {
-                    break;
-                }
-            }
-            sys::socket::send(socket, &slices[..count], precedes_fin && wanted - left == length)
-        };
-        self.note_sent(result, wanted - left)
+        self.limits().bytes_per_turn.saturating_sub(self.sent_in_this_turn() as usize)
     }
 
     #[inline]
-    pub(super) fn note_sent(
-        &self,
-        result: Result<usize, Errno>,
-        tried: usize,
-    ) -> Result<Sent, Errno> {
-        self.el().outbox().count_send();
-        let bytes = match result {
-            Err(Errno::AGAIN) => return Ok(Sent { is_blocked: true, ..Sent::default() }),
-            Err(Errno::NOBUFS) => return Ok(Sent { is_short_of_memory: true, ..Sent::default() }),
-            result => result?,
-        };
-        self.registration.note_progress(Events::READ | Events::WRITE);
-        self.output.sent_in_turn.update(|total| total.saturating_add(bytes as u32));
-        Ok(Sent { bytes, is_blocked: bytes < tried, is_short_of_memory: false })
+    fn sent_in_this_turn(&self) -> u32 {
+        let is_same_turn = self.output.last_turn.get() == self.el().turns() as u16;
+        if is_same_turn { self.output.sent_in_last_turn.get() } else { 0 }
     }
 
-    /// The loop's flush step for this connection.
+    /// The flush step for this connection.
     #[inline]
     pub(super) fn flush_listed(&self, has_committed: bool) {
         self.output.is_listed.set(false);
         if self.has_barrier() {
-            let commit =
-                |buffer: &mut OutBuf| buffer.held().commit(self.el().outbox().last_commit());
-            match self.out_buf.borrow_mut().as_deref_mut().map_or(0, commit) {
-                0 => {}
-                // What is still held is what the hooks wrote.
-                _ if has_committed => self.list_for_flush(),
-                _ => self.list(),
+            let commit = self.el().outbox().last_commit();
+            let still_held = self.with_buffer(|buffer| buffer.held().commit(commit)).unwrap_or(0);
+            if still_held > 0 && has_committed {
+                // The hooks wrote these bytes, so the next round will release them.
+                self.request_flush();
+            } else if still_held > 0 {
+                self.list_for_flush();
             }
         }
         if !self.is_blocked() {
@@ -176,83 +137,237 @@ impl Conn {
         }
     }
 
+    /// Sends as much of the buffer as the barrier and this turn's allowance permit.
+    #[inline]
     pub(super) fn send_buffered(&self) {
-        let is_draining = self.state().is_draining();
-        let mut slot = self.out_buf.borrow_mut();
-        let Some(buffer) = slot.as_deref_mut() else {
-            drop(slot);
-            return if is_draining {
-                self.send_fin()
-            };
-        };
-        let (sendable, was_blocked) = (buffer.sendable(), buffer.is_blocked());
-        let precedes_fin = is_draining && sendable == buffer.len();
-        let sent = match self.transmit(buffer.parts(), sendable, precedes_fin) {
-            Ok(sent) => sent,
-            Err(errno) => {
-                drop(slot);
-                return self.fail(Fault::Os(errno));
-            }
-        };
-        buffer.set_blocked(sent.is_blocked);
-        let _shared = buffer.advance(sent.bytes, self.spares());
-        let limits = self.limits();
-        let (has_drained, left) = (buffer.check_marks(limits.low, limits.high), buffer.len());
-        if let Some(emptied) = slot.take_if(|_| left == 0) {
-            self.spares().keep_buffer(emptied);
-        }
-        drop(slot);
+        self.send_buffered_up_to(self.allowance());
+    }
 
-        if sent.is_short_of_memory {
-            self.list();
-            self.el().outbox().retry_soon(self.el().clock());
-        } else if sent.bytes < sendable && !sent.is_blocked {
-            self.list_for_flush();
+    /// Makes one send of at most `most` bytes. After the last byte of a connection that was shut
+    /// down or closed, it sends the FIN.
+    pub(super) fn send_buffered_up_to(&self, most: usize) {
+        let Some(mut buffer) = self.out_buf.take() else {
+            return self.send_fin_if_due();
+        };
+        if buffer.is_lent() {
+            // This call comes from a shared value's `as_ref`, inside another send.
+            return self.out_buf.set(Some(buffer));
+        }
+        let length = buffer.sendable().min(most);
+        let precedes_fin = self.state().is_draining() && length == buffer.len();
+        let result = if let Some(bytes) = buffer.as_one_block() {
+            let result = self.send(&[IoSlice::new(&bytes[..length])], length, precedes_fin);
+            self.out_buf.set(Some(buffer));
+            result
+        } else {
+            let chunks = buffer.lend_chunks();
+            self.out_buf.set(Some(buffer));
+            self.send_chunks(chunks, length, precedes_fin)
+        };
+        match result {
+            Ok(sent) => self.remove_sent(sent),
+            Err(errno) => self.fail(Fault::Os(errno)),
+        }
+    }
+
+    /// A shared value's `as_ref` is user code, which may write, close or panic. So the chunks
+    /// are out of the buffer while they are sent, and the connection stays usable.
+    fn send_chunks(
+        &self,
+        chunks: Chunks,
+        length: usize,
+        precedes_fin: bool,
+    ) -> Result<Sent, Errno> {
+        let parts = chunks.parts().map(|part| {
+            part.unwrap_or_else(|| {
+                self.fail(Fault::SharedValue);
+                &[]
+            })
+        });
+        let result = unwind::catch(|| self.send_parts(parts, length, precedes_fin));
+        // The buffer is gone if the connection has failed meanwhile.
+        if let Some(mut buffer) = self.out_buf.take() {
+            buffer.restore_chunks(chunks);
+            self.out_buf.set(Some(buffer));
+        }
+        result.unwrap_or_else(|payload| {
+            self.fail(Fault::SharedValue);
+            panic::resume_unwind(payload)
+        })
+    }
+
+    /// Offers the kernel the first `length` bytes of `parts`, or as many as one call takes.
+    #[inline]
+    pub(super) fn send_parts<'a>(
+        &self,
+        mut parts: impl Iterator<Item = &'a [u8]>,
+        length: usize,
+        precedes_fin: bool,
+    ) -> Result<Sent, Errno> {
+        let first = parts.next().unwrap_or_default();
+        if let Some(bytes) = first.get(..length) {
+            return self.send(&[IoSlice::new(bytes)], length, precedes_fin);
+        }
+        let mut slices = [IoSlice::new(&[]); MAX_SLICES];
+        let (mut count, mut total) = (0, 0);
+        for part in [first].into_iter().chain(parts).filter(|part| !part.is_empty()) {
+            let part = &part[..part.len().min(length - total)];
+            slices[count] = IoSlice::new(part);
+            count += 1;
+            total += part.len();
+            if total == length || count == MAX_SLICES {
+                break;
+            }
+        }
+        self.send(&slices[..count], total, precedes_fin && total == length)
+    }
+
+    /// The system call. `slices` hold `length` bytes.
+    #[inline]
+    fn send(
+        &self,
+        slices: &[IoSlice<'_>],
+        length: usize,
+        precedes_fin: bool,
+    ) -> Result<Sent, Errno> {
+        if length == 0 || self.state().fault().is_some() {
+            return Ok(Sent::default());
+        }
+        // `MSG_MORE` lets the last bytes and the FIN travel together. With kernel TLS it would
+        // leave the last record open, and the FIN would overtake that record.
+        let joins_fin = precedes_fin && !self.is_on(Switches::MAY_HAVE_TLS);
+        self.note_sent(sys::socket::send(self.socket.as_fd(), slices, joins_fin), length)
+    }
+
+    /// Counts a system call that was offered `offered` bytes, and interprets its result.
+    #[inline]
+    pub(super) fn note_sent(
+        &self,
+        result: Result<usize, Errno>,
+        offered: usize,
+    ) -> Result<Sent, Errno> {
+        self.el().outbox().count_send();
+        let bytes = match result {
+            Err(Errno::AGAIN) => return Ok(Sent { bytes: 0, stall: Some(Stall::SocketFull) }),
+            Err(Errno::NOBUFS) => return Ok(Sent { bytes: 0, stall: Some(Stall::NoMemory) }),
+            result => result?,
+        };
+        self.registration.note_progress(Events::READ | Events::WRITE);
+        self.output.sent_in_last_turn.set(self.sent_in_this_turn().saturating_add(bytes as u32));
+        self.output.last_turn.set(self.el().turns() as u16);
+        Ok(Sent { bytes, stall: (bytes < offered).then_some(Stall::SocketFull) })
+    }
+
+    /// Takes what was sent out of the buffer, and gives up a buffer that this empties.
+    #[inline]
+    fn remove_sent(&self, sent: Sent) {
+        let Some(mut buffer) = self.out_buf.take() else { return };
+        buffer.set_stall(sent.stall);
+        // The destructors of shared values are user code, so they run last.
+        let _finished_values = buffer.advance(sent.bytes, self.spares());
+        if buffer.len() == 0 {
+            self.spares().keep_buffer(buffer);
+        } else {
+            self.out_buf.set(Some(buffer));
         }
         if let Some(extra) = self.extra.get() {
             extra.sent.update(|total| total + sent.bytes as u64);
-            self.check_soft_limit();
         }
-        if left == 0 && is_draining {
-            self.send_fin();
+        scopeguard::defer!(self.output_changed());
+        self.send_fin_if_due();
+    }
+
+    /// The one step after any change to the output buffer or its limits. It derives everything
+    /// that depends on the buffer: the flush list, write interest, the soft limit's timer, being
+    /// full, and which tasks can go on.
+    pub(super) fn output_changed(&self) {
+        let Limits { low, high, soft, hard, .. } = self.limits();
+        let was_full = self.is_full();
+        let (mut length, mut is_full) = (0, false);
+        self.with_buffer(|buffer| {
+            length = buffer.len();
+            is_full = length >= high || (was_full && length > low);
+            let is_quick = !is_full && !self.has_barrier();
+            buffer.allow_quick_appends(if is_quick { high.min(soft).min(hard) } else { 0 });
+            self.schedule_send(buffer);
+        });
+        if length >= soft || self.extra.get().is_some() {
+            self.sync_grace_timer();
         }
-        if sent.is_blocked != was_blocked {
+        if self.wants_writable() != self.registration.interest().contains(Events::WRITE) {
             self.sync_interest();
         }
-        if has_drained {
-            self.note_drained();
+        if is_full != was_full {
+            self.apply(Event::Full(is_full));
         }
-        // Waking a flush that has got no further would keep the loop from sleeping.
-        if sent.bytes > 0 {
-            self.wake_writers();
-        }
+        self.wake_writers();
     }
 
     #[inline]
+    fn schedule_send(&self, buffer: &OutBuf) {
+        match buffer.stall() {
+            None if buffer.sendable() > 0 => self.request_flush(),
+            // The socket's writable event, or the next commit, brings the next send.
+            None | Some(Stall::SocketFull) => {}
+            Some(Stall::NoMemory) => {
+                self.list_for_flush();
+                self.el().outbox().retry_soon(self.el().clock());
+            }
+        }
+    }
+
+    /// Runs the grace timer while, and only while, the buffer is at or above the soft limit.
+    fn sync_grace_timer(&self) {
+        let Limits { soft, grace, .. } = self.limits();
+        if self.buffered() < soft.max(1) {
+            if let Some(extra) = self.extra.get() {
+                self.cancel(&extra.grace_timer);
+            }
+        } else if self.extra().grace_timer.get().is_none() {
+            let timer = self.add_timer(grace, |conn| {
+                conn.fail(Fault::OutputLimit);
+                None
+            });
+            self.extra().grace_timer.set(Some(timer));
+        }
+    }
+
+    /// Wakes each task whose wait for the output is over.
+    #[inline]
     pub(super) fn wake_writers(&self) {
         let Some(extra) = self.extra.get() else { return };
-        let fault = self.state().fault();
-        let reached = if fault.is_some() { u64::MAX } else { extra.sent.get() };
-        let flushed = extra.flush_waiters.borrow_mut().take_up_to(reached);
-        flushed.tell(fault);
-        if !self.is_full() || !self.state().is_writable() {
-            extra.writer.take().into_iter().for_each(Waker::wake);
+        let state = self.state();
+        if !extra.flush_waiters.borrow().is_empty() {
+            let reached = if state.fault().is_some() { u64::MAX } else { extra.sent.get() };
+            let flushed = extra.flush_waiters.borrow_mut().take_up_to(reached);
+            flushed.complete(state.fault());
+        }
+        if !state.is_writable() {
+            extra.writable_waiters.take().complete(None);
+        }
+        let is_flushed = state.has_stopped() || (self.buffered() == 0 && !state.is_draining());
+        let may_write = !state.is_full() || !state.is_writable();
+        if is_flushed || (may_write && extra.writer_wants_room.get()) {
+            self.wake_writer();
         }
     }
 
-    /// Returns the buffer, which no longer counts as the loop's, and how much was in it.
+    /// Wakes the task that has the write half.
+    #[inline]
+    pub(super) fn wake_writer(&self) {
+        let Some(extra) = self.extra.get() else { return };
+        extra.writer_wants_room.set(false);
+        if let Some(writer) = extra.writer.take() {
+            writer.wake();
+        }
+    }
+
+    /// Takes the buffer of a failed connection out of the loop's totals. Returns it and its
+    /// length, to be dropped and reported once user code may run.
     pub(super) fn take_output(&self) -> Option<(Box<OutBuf>, usize)> {
         let mut buffer = self.out_buf.take()?;
-        self.check_soft_limit();
+        self.sync_grace_timer();
         let bytes = buffer.give_up();
         Some((buffer, bytes))
-    }
-
-    pub(super) fn note_lost(&self, lost: Option<(Box<OutBuf>, usize)>) {
-        let (Some((buffer, bytes)), Some(fault)) = (lost, self.state().fault()) else { return };
-        if buffer.is_full() {
-            self.note_drained();
-        }
-        self.el().report_unsent(bytes, fault.error());
     }
 }

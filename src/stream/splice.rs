@@ -109,8 +109,7 @@ impl Conn {
     /// refused. What is left in the pipe goes to the output buffer, and an error fails the
     /// connection.
     fn finish_splice(&self, pipe: &Pipe, length: usize, result: Option<Result<usize, Errno>>) {
-        self.output.note_written();
-        self.el().outbox().count_write();
+        self.note_write();
         let result = match result {
             Some(result) => self.note_sent(result, length),
             None => Ok(Sent::default()),

@@ -1,4 +1,4 @@
-//! Futures that wait on a connection without owning it.
+//! A queue of futures that wait on a connection. Unlike a half's one waker, it holds any number.
 
 use std::collections::VecDeque;
 use std::io;
@@ -7,8 +7,8 @@ use futures_channel::oneshot::{self, Sender};
 
 use super::Fault;
 
-/// Each waits for a mark, and they are in the order of those. Dropping a sender says that
-/// all went well.
+/// Each entry waits for a position in the output, and the entries are in that order. A dropped
+/// sender completes its future with `Ok`.
 #[derive(Default)]
 pub(super) struct Waiters(VecDeque<(u64, Sender<Fault>)>);
 
@@ -18,28 +18,37 @@ impl Waiters {
         self.0.is_empty()
     }
 
-    pub(super) fn add(&mut self, mark: u64) -> impl Future<Output = io::Result<()>> + use<> {
+    /// For a queue whose futures all complete together.
+    pub(super) fn add(&mut self) -> impl Future<Output = io::Result<()>> + use<> {
+        self.add_at(0)
+    }
+
+    pub(super) fn add_at(&mut self, position: u64) -> impl Future<Output = io::Result<()>> + use<> {
         if self.0.len() == self.0.capacity() {
+            // Remove the futures that were dropped. Doubling the room keeps these sweeps rare.
             self.0.retain(|(_, sender)| !sender.is_canceled());
-            // The room left over pays for the next sweep.
             self.0.reserve(self.0.len());
         }
         let (sender, receiver) = oneshot::channel();
-        self.0.push_back((mark, sender));
+        self.0.push_back((position, sender));
         async { receiver.await.map_or(Ok(()), |fault: Fault| Err(fault.error())) }
     }
 
-    /// Takes out those whose mark has been `reached`.
+    /// Takes out the entries whose position has been `reached`.
     pub(super) fn take_up_to(&mut self, reached: u64) -> Self {
-        match self.0.partition_point(|&(mark, _)| mark <= reached) {
+        match self.0.partition_point(|&(position, _)| position <= reached) {
             all if all == self.0.len() => std::mem::take(self),
             some => Self(self.0.drain(..some).collect()),
         }
     }
 
-    pub(super) fn tell(self, fault: Option<Fault>) {
+    /// Completes every future, with the error if there is a `fault`.
+    pub(super) fn complete(self, fault: Option<Fault>) {
         for (_, sender) in self.0 {
-            fault.map(|fault| sender.send(fault));
+            if let Some(fault) = fault {
+                // This fails only if the future has been dropped.
+                let _ = sender.send(fault);
+            }
         }
     }
 }

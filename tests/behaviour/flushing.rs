@@ -150,6 +150,62 @@ fn the_destructor_of_shared_bytes_may_write() {
     });
 }
 
+/// 4,096 bytes, of which `as_ref` gives as many as the closure says once the write is accepted.
+struct View(Vec<u8>, Writer, fn(&Writer) -> usize);
+
+impl View {
+    fn write_to(writer: &Writer, length: fn(&Writer) -> usize) {
+        writer.write_shared(Self(pattern(4096), writer.clone(), length)).unwrap();
+    }
+}
+
+impl AsRef<[u8]> for View {
+    fn as_ref(&self) -> &[u8] {
+        if self.1.buffered() == 0 { &self.0 } else { &self.0[..(self.2)(&self.1)] }
+    }
+}
+
+#[test]
+fn shared_bytes_that_panic_shrink_or_abort_fail_their_connection_and_no_other() {
+    type Length = fn(&Writer) -> usize;
+    let faults: [(Length, &str); 3] = [
+        (|_| panic!("on purpose"), "write_shared"),
+        (|_| 4095, "write_shared"),
+        (|writer| (writer.abort(), 4096).1, "aborted"),
+    ];
+    for (index, (length, cause)) in faults.into_iter().enumerate() {
+        each_builder(move |builder| {
+            let (el, losses) = with_losses(builder);
+            let ((stream, peer), (other, other_peer)) = (local_stream(), local_stream());
+            View::write_to(&stream.writer(), length);
+            stream.writer().write_all(b"tail").unwrap();
+            other.writer().write_all(b"other").unwrap();
+            let flushed = stream.writer().flushed();
+            if index == 0 {
+                assert_eq!(panic_text(|| drop(el.turn())), "on purpose");
+            }
+            assert!(el.block_on(flushed).unwrap_err().to_string().contains(cause));
+            assert_eq!((losses.take(), available(&peer)), (vec![4100], vec![]));
+            assert_eq!((available(&other_peer), el.stats().buffered_bytes), (b"other".into(), 0));
+        });
+    }
+}
+
+#[test]
+fn the_as_ref_of_shared_bytes_may_write_and_take_a_turn() {
+    each_loop(|el| {
+        let (stream, peer) = local_stream();
+        View::write_to(&stream.writer(), |writer| {
+            writer.write_all(b"new").and(writer.write_shared(pattern(3000))).unwrap();
+            aeloop::Handle::current().turn().unwrap();
+            4096
+        });
+        stream.writer().write_all(b"tail").unwrap();
+        let expected = [&pattern(4096)[..], b"tailnew", &pattern(3000)].concat();
+        assert!(receive(&el, &peer, expected.len()) == expected);
+    });
+}
+
 #[test]
 fn deferring_flushes_completes_one_that_is_waiting() {
     each_builder(|builder| {

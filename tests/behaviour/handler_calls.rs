@@ -1,9 +1,12 @@
 //! When a connection's handlers are called: once a turn, after a failed send, and after a panic.
 
+use std::cell::RefCell;
 use std::io::Write;
 use std::net::Shutdown;
+use std::os::unix::net::UnixStream as Peer;
+use std::rc::Rc;
 
-use aeloop::net::{Connection, UnixStream};
+use aeloop::net::{Connection, TcpListener, UnixStream, Writer};
 use aeloop::time::sleep;
 use aeloop::{Handle, Limits};
 use futures::{AsyncReadExt, AsyncWriteExt};
@@ -181,5 +184,94 @@ fn a_report_that_panics_keeps_no_task_from_learning_of_the_failure() {
         assert_eq!(panic_text(|| writer.abort()), "on purpose");
         el.block_on(reading).unwrap().unwrap_err();
         el.block_on(closed).and(el.block_on(flushed)).unwrap_err();
+    });
+}
+
+/// Fills the output of each of `targets` whenever it gets input, and logs its `name`.
+fn publisher(
+    name: usize,
+    targets: &Rc<RefCell<Vec<Writer>>>,
+    heard: &Log<usize>,
+) -> (Connection, Peer) {
+    let (stream, peer) = local_stream();
+    let conn = stream.on_data(with!(targets, heard => move |_, conn, data| {
+        assert!(!conn.is_full());
+        heard.push(name);
+        for target in targets.borrow().iter() {
+            target.write_all(&[0; 1000])?;
+        }
+        Ok(data.len())
+    }));
+    conn.set_limits(Limits::new().marks(0, 1000));
+    conn.pause_when_full(true);
+    (conn, peer)
+}
+
+#[test]
+fn a_subscriber_that_keeps_up_is_read_although_a_publisher_fills_it_in_every_turn() {
+    each_loop(|el| {
+        let (targets, heard) = (Rc::default(), Log::new());
+        let (_, mut source) = publisher(0, &targets, &heard);
+        let (subscriber, mut sink) = publisher(1, &Rc::default(), &heard);
+        targets.borrow_mut().push(subscriber.writer());
+        for turn in 0..10 {
+            source.write_all(b"message").unwrap();
+            if turn == 5 {
+                sink.write_all(b"unsubscribe").unwrap();
+            }
+            el.turn().unwrap();
+            available(&sink);
+            assert_eq!(heard.take(), if turn == 5 { &[1, 0][..] } else { &[0] });
+        }
+    });
+}
+
+#[test]
+fn connections_that_fill_each_other_are_read_in_turn() {
+    each_loop(|el| {
+        let (targets, heard) = (Rc::default(), Log::new());
+        let mut members = [0, 1, 2].map(|name| publisher(name, &targets, &heard));
+        targets.borrow_mut().extend(members.iter().map(|(conn, _)| conn.writer()));
+        for _ in 0..30 {
+            for (_, peer) in &mut members {
+                peer.write_all(b"message").unwrap();
+                available(peer);
+            }
+            el.turn().unwrap();
+        }
+        let heard = heard.take();
+        assert_eq!([0, 1, 2].map(|name| heard.iter().filter(|&&it| it == name).count()), [10; 3]);
+    });
+}
+
+#[test]
+fn an_accepted_connection_is_read_before_it_is_registered() {
+    each_loop(|el| {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        for is_early in [true, false] {
+            let mut peer = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+            let (stream, _) = el.block_on(listener.accept()).unwrap();
+            if is_early {
+                peer.write_all(b"request").unwrap();
+                // This waits for the input without the loop.
+                stream
+                    .writer()
+                    .with_fd(|fd| aeloop::wait(fd, aeloop::Ready::READABLE, LATE))
+                    .unwrap();
+            }
+            let calls = Log::new();
+            stream.on_data(with!(calls => move |el, conn, data| {
+                calls.push(el.stats().control_calls);
+                conn.close();
+                Ok(data.len())
+            }));
+            let before = el.stats().control_calls;
+            el.run_until_idle().unwrap();
+            if !is_early {
+                peer.write_all(b"request").unwrap();
+                run_until(&el, || calls.len() == 1);
+            }
+            assert_eq!(calls.take()[0] == before, is_early);
+        }
     });
 }

@@ -101,6 +101,27 @@ fn input_that_a_task_leaves_unread_does_not_spin() {
 }
 
 #[test]
+fn unread_input_is_not_reported_for_ever_while_other_tasks_are_runnable() {
+    for flags in [aeloop::Flags::FULL_TURN, aeloop::Flags::FILES] {
+        each_builder(move |builder| {
+            let (el, (mut stream, mut peer)) = (builder.build().unwrap(), local_stream());
+            el.block_on(timeout(ms(1), stream.read(&mut [0]))).unwrap_err();
+            el.spawn(async {
+                loop {
+                    aeloop::task::yield_now().await;
+                }
+            });
+            peer.write_all(b"unread").unwrap();
+            let before = el.stats().events;
+            for _ in 0..50 {
+                el.process_events(flags | aeloop::Flags::DONT_WAIT).unwrap();
+            }
+            assert!(el.stats().events - before < 10);
+        });
+    }
+}
+
+#[test]
 fn a_disconnect_can_be_awaited_behind_unread_input() {
     each_loop(|el| {
         let (mut stream, mut peer) = tcp_stream();

@@ -198,19 +198,21 @@ fn a_dropped_adopted_socket_discards_an_upload_from_the_start() {
 
 #[test]
 fn a_closed_connection_is_released_with_or_without_the_timer_step() {
-    for flags in [Flags::FULL_TURN, Flags::FULL_TURN - Flags::TIMERS] {
+    let (full, untimed) = (Flags::FULL_TURN, Flags::FULL_TURN - Flags::TIMERS);
+    for (before, after) in [(full, full), (untimed, untimed), (full, Flags::FILES), (untimed, full)]
+    {
         each_builder(move |builder| {
             let el = builder.build().unwrap();
-            let turn = || el.process_events(flags | Flags::DONT_WAIT).unwrap();
+            let turn = |flags| el.process_events(flags | Flags::DONT_WAIT).unwrap();
             let (stream, mut peer) = tcp_stream();
-            turn();
+            turn(before);
             stream.writer().write_all(b"bye").unwrap();
             drop(stream);
-            turn();
+            turn(before);
             assert_eq!(peer.read_to_end(&mut Vec::new()).unwrap(), 3);
             drop(peer);
             while el.stats().watches > 0 {
-                turn();
+                turn(after);
             }
         });
     }

@@ -28,6 +28,7 @@ mod linger;
 mod models;
 mod output;
 mod proxy;
+mod raw_calls;
 mod resets;
 mod run;
 mod sockets;

@@ -61,6 +61,35 @@ fn a_steady_exchange_costs_one_send_and_no_control_call() {
 }
 
 #[test]
+fn a_steady_exchange_makes_no_control_call_when_a_round_of_tasks_takes_several_turns() {
+    each_loop(|el| {
+        let mut peers = [(); 30].map(|()| {
+            let (mut stream, peer) = local_stream();
+            spawn(async move {
+                while stream.read_exact(&mut [0]).await.is_ok() {
+                    std::thread::sleep(ms(1));
+                    stream.write_all(b"x").await.unwrap();
+                }
+            });
+            peer
+        });
+        el.run_until_idle().unwrap();
+        let before = el.stats();
+        for _ in 0..3 {
+            for peer in &mut peers {
+                peer.write_all(b"x").unwrap();
+            }
+            for peer in &peers {
+                receive(&el, peer, 1);
+            }
+        }
+        assert!(el.stats().turns - before.turns > 12);
+        let has_changed = el.stats().control_calls != before.control_calls;
+        assert!(!has_changed || el.backend_name().ends_with("re-arm"));
+    });
+}
+
+#[test]
 fn flush_large_writes_and_uncorked_writes_send_at_once() {
     each_loop(|el| {
         let (mut stream, peer) = local_stream();

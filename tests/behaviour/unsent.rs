@@ -1,6 +1,5 @@
 //! Accepted bytes are sent, or their loss is reported, however a stream or its loop ends.
 
-use std::io::{ErrorKind, Read};
 use std::time::Duration;
 
 use aeloop::net::TcpStream;
@@ -85,6 +84,8 @@ fn what_a_stalled_peer_never_takes_is_reported_exactly() {
 #[cfg(target_os = "linux")]
 #[test]
 fn output_that_is_given_up_ends_in_a_reset_even_while_a_task_has_the_stream() {
+    use std::io::{ErrorKind, Read};
+
     let ways: [fn(EventLoop, aeloop::net::Writer); 5] = [
         |el, _| drop(el.shutdown(ms(1))),
         |_, writer| writer.reset(),

@@ -1,10 +1,9 @@
 //! How much the loop's sockets hold between them, and the buffers that they all use.
 
 use std::any::Any;
-use std::rc::Rc;
 
-use super::Outbox;
-use crate::event_loop::{Handle, Source};
+use super::{Holders, Outbox};
+use crate::event_loop::turn::take_current;
 use crate::tables::totals::Tally;
 
 /// The most that one read through the loop's read buffer returns.
@@ -13,6 +12,10 @@ const READ_BUFFER: usize = 64 << 10;
 impl Outbox {
     pub(crate) fn output_tally(&self) -> Tally {
         self.buffered.tally()
+    }
+
+    pub(crate) fn sent_but_kept_tally(&self) -> Tally {
+        self.sent_but_kept.tally()
     }
 
     pub(crate) fn datagram_tally(&self) -> Tally {
@@ -37,12 +40,38 @@ impl Outbox {
     #[inline]
     pub(crate) fn has_room_for(&self, more: usize) -> bool {
         self.max_buffered.get().is_none_or(|limit| {
-            more.saturating_add(self.buffered.get() + self.unconsumed.get()) <= limit
+            let held = self.buffered.get() + self.sent_but_kept.get() + self.unconsumed.get();
+            more.saturating_add(held) <= limit
         })
     }
 
-    pub(crate) fn largest_holder(&self, el: &Handle) -> Option<Rc<dyn Source>> {
-        el.sources().max_by_key(|source| source.held_bytes())
+    /// Whether `bytes` would stay within `max_buffered` if nothing else were held.
+    pub(crate) fn could_ever_hold(&self, bytes: usize) -> bool {
+        self.max_buffered.get().is_none_or(|limit| bytes <= limit)
+    }
+
+    /// Whether a buffer may grow by `more` bytes without making room, or telling the holders.
+    #[inline]
+    pub(crate) fn allows_quick_append(&self, more: usize) -> bool {
+        self.max_buffered.get().is_none() || (self.has_room_for(more) && !self.holders.is_ranked())
+    }
+
+    #[inline]
+    pub(crate) fn holders(&self) -> &Holders {
+        &self.holders
+    }
+
+    /// Sends output that is waiting for the flush, oldest first, while memory `is_short`.
+    pub(crate) fn send_listed_while(&self, is_short: &dyn Fn() -> bool) {
+        let mut listed = take_current(&self.listed);
+        while is_short()
+            && let Some(source) = listed.next()
+        {
+            if let Some(source) = source.upgrade() {
+                source.flush(false);
+                while is_short() && source.send_for_room() {}
+            }
+        }
     }
 
     /// Calls `f` with the buffer that all reads use. A nested call gets one of its own.

@@ -6,7 +6,9 @@ use std::{io, thread};
 use super::Outbox;
 use crate::event_loop::turn::Driver;
 use crate::event_loop::{Flags, Handle};
+use crate::linger::{Linger, Progress, Step};
 use crate::sys::Wait;
+use crate::tables::clock::{NEVER, nanos};
 
 /// How often a closed loop, which has no timers, checks for changes that raise no event.
 const CHECK_PERIOD: Duration = Duration::from_millis(10);
@@ -53,9 +55,8 @@ impl Outbox {
         }
     }
 
-    /// Sends what is left on a closed loop. Then it discards input until the peers have all the
-    /// output and have been silent for `quiet_period`. Input that meets a closed descriptor
-    /// draws a reset, which can destroy a reply that is still on its way.
+    /// Sends what is left on a closed loop. Then it does one lingering close for all of the
+    /// loop's sockets together, in real time, as a closed loop has no timers.
     pub(in crate::event_loop) fn drain_and_linger(
         &self,
         el: &Handle,
@@ -65,24 +66,36 @@ impl Outbox {
         if self.unsent() > 0 && !thread::panicking() {
             self.drain(el, Flags::FILES | Flags::BEFORE_SLEEP, deadline)?;
         }
+        let clock = el.clock();
+        let end = match deadline {
+            Wait::No => 0,
+            Wait::Until(instant) => clock.nanos_at(instant),
+            Wait::Forever => NEVER,
+        };
         let has_interest = || el.core.files.borrow().has_interest();
-        // A signal or another thread can end a wait early, so silence is judged by the time.
-        let mut wait = deadline.min(deadline_after(quiet_period));
+        let mut linger = Linger::watched(clock.real.nanos(), end);
+        let mut delay = quiet_period;
         loop {
-            let has_files = has_interest() || self.has_listed();
+            let has_files = has_interest() || self.has_listed() || self.has_unwatched();
+            let wait = deadline.min(deadline_after(delay));
             if has_files && el.take_turn(Flags::FILES, &mut Driver::Linger(wait))? > 0 {
-                wait = deadline.min(deadline_after(quiet_period));
-            } else if !has_files || has_passed(wait) {
-                if !el.sources().any(|source| source.is_delivering()) {
+                if has_passed(deadline) {
                     return Ok(());
                 }
-                wait = deadline.min(deadline_after(CHECK_PERIOD));
-                if !has_interest() {
-                    thread::sleep(CHECK_PERIOD);
-                }
+                linger = linger.note_activity(clock.real.nanos(), 0);
+                delay = quiet_period;
+                continue;
             }
-            if has_passed(deadline) {
-                return Ok(());
+            // With no socket left to watch, there is no peer whose silence has to be awaited.
+            let progress = Progress { has_sent_all: true, is_peer_done: !has_interest() };
+            let is_delivering = || el.sources().any(|source| source.is_delivering());
+            let now = clock.real.nanos();
+            match linger.next_step(now, nanos(quiet_period), progress, is_delivering) {
+                Step::Wait(time) => delay = Duration::from_nanos(time).min(CHECK_PERIOD),
+                Step::Close | Step::TimedOut => return Ok(()),
+            }
+            if !has_interest() {
+                thread::sleep(delay);
             }
         }
     }

@@ -6,7 +6,7 @@
 
 mod callbacks;
 mod link;
-mod peer;
+pub mod peer;
 mod relay;
 mod tasks;
 mod world;

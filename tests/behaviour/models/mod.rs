@@ -1,5 +1,6 @@
 //! Seeded random runs, checked against simple models. `AELOOP_SEEDS=N` runs more.
 
+mod bound;
 mod connection;
 mod output;
 mod reentrancy;

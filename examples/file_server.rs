@@ -1,0 +1,86 @@
+//! Sends one file to each client: an HTTP header through the stream's buffer, and then the body
+//! with `sendfile`, so that its bytes never enter this process.
+//!
+//! ```sh
+//! cargo run --example file_server -- README.md 127.0.0.1:8080
+//! curl http://127.0.0.1:8080/
+//! ```
+//!
+//! `sendfile` blocks the loop while it reads from a disk, so this suits files that are cached.
+
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::os::fd::BorrowedFd;
+use std::path::Path;
+use std::rc::Rc;
+
+use aeloop::net::{TcpListener, TcpStream};
+use aeloop::task::yield_now;
+use futures::AsyncWriteExt;
+
+/// The most that one connection sends before the others get a turn.
+const PIECE: u64 = 1 << 20;
+
+fn main() -> io::Result<()> {
+    let mut arguments = std::env::args().skip(1);
+    let usage = || io::Error::new(ErrorKind::InvalidInput, "usage: file_server FILE [ADDRESS]");
+    let path: Rc<Path> = Path::new(&arguments.next().ok_or_else(usage)?).into();
+    let address = arguments.next().unwrap_or_else(|| "127.0.0.1:8080".to_owned());
+    // A wrong path should stop the server now, and not each of its clients later.
+    File::open(&path)?;
+
+    let el = aeloop::EventLoop::new()?;
+    TcpListener::bind(address)?.on_accept(move |el, stream, peer| {
+        let path = Rc::clone(&path);
+        el.spawn(async move {
+            if let Err(error) = serve(stream, &path).await {
+                eprintln!("{peer}: {error}");
+            }
+        });
+    })?;
+    el.run()
+}
+
+pub async fn serve(mut stream: TcpStream, path: &Path) -> io::Result<()> {
+    // Every request gets the same answer, so only the end of its header matters.
+    let skip_request =
+        |input: &[u8]| Ok(memchr::memmem::find(input, b"\r\n\r\n").map_or(0, |at| at + 4));
+    if stream.consume_with(skip_request).await? == 0 {
+        return Ok(());
+    }
+    let file = File::open(path)?;
+    let length = file.metadata()?.len();
+    let header =
+        format!("HTTP/1.1 200 OK\r\nContent-Length: {length}\r\nConnection: close\r\n\r\n");
+    stream.write_all(header.as_bytes()).await?;
+
+    let mut offset = 0;
+    while offset < length {
+        let count = (length - offset).min(PIECE) as usize;
+        // `write_with` sends the header first, and waits whenever the socket is full.
+        match stream.write_with(|socket| send_file(socket, &file, offset, count)).await? {
+            0 => return Err(io::Error::new(ErrorKind::UnexpectedEof, "the file has shrunk")),
+            sent => offset += sent as u64,
+        }
+        yield_now().await;
+    }
+    Ok(())
+}
+
+#[cfg(target_os = "linux")]
+fn send_file(
+    socket: BorrowedFd<'_>,
+    file: &File,
+    mut offset: u64,
+    count: usize,
+) -> io::Result<usize> {
+    Ok(rustix::fs::sendfile(socket, file, Some(&mut offset), count)?)
+}
+
+/// Each of the other systems has a `sendfile` of its own shape, or none, so there this copies.
+#[cfg(not(target_os = "linux"))]
+fn send_file(socket: BorrowedFd<'_>, file: &File, offset: u64, count: usize) -> io::Result<usize> {
+    let mut buffer = vec![0; count.min(64 << 10)];
+    let length = rustix::io::pread(file, &mut buffer[..], offset)?;
+    Ok(rustix::io::write(socket, &buffer[..length])?)
+}

@@ -1,0 +1,147 @@
+//! `read_with` and `write_with`: the user's own system calls, in order with the buffered bytes.
+
+use std::future::poll_fn;
+use std::io::{self, ErrorKind};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::task::Poll;
+
+use rustix::io::Errno;
+
+use super::{Conn, Fault, Switches};
+use crate::event_loop::{Cost, FalseReport};
+use crate::sys::{self, Events};
+
+impl Conn {
+    /// Gives the descriptor to user code, which may turn on kernel TLS.
+    #[inline]
+    pub(crate) fn expose_fd(&self) -> BorrowedFd<'_> {
+        self.switch(Switches::MAY_HAVE_TLS, true);
+        self.socket.as_fd()
+    }
+
+    pub(crate) async fn read_with<R>(
+        &self,
+        mut operation: impl FnMut(BorrowedFd<'_>) -> io::Result<R>,
+    ) -> io::Result<R> {
+        // How much input the kernel had when the operation last blocked.
+        let mut unread_before = None;
+        loop {
+            self.spend_budget().await;
+            if self.input.is_in_use() {
+                // A data handler further up the stack may yet leave some input unconsumed.
+                self.wait_for_input().await?;
+                continue;
+            }
+            self.check_raw_read()?;
+            self.input.note_raw_read();
+            match operation(self.expose_fd()) {
+                Err(error) if error.kind() == ErrorKind::Interrupted => continue,
+                Err(error) if error.kind() == ErrorKind::WouldBlock => self.check_fault()?,
+                result => return self.finish_raw_call(Events::READ, result),
+            }
+            // An operation may take some input, and then block because it wants more.
+            let unread = rustix::io::ioctl_fionread(&self.socket).unwrap_or(0);
+            match unread_before.replace(unread) {
+                Some(before) if unread >= before => {
+                    self.registration.note_false_report(Events::READ, FalseReport::Unexplained);
+                }
+                Some(_) => self.registration.note_progress(Events::READ),
+                None => {}
+            }
+            // The operation itself may have closed the connection, and then no event will come.
+            self.check_raw_read()?;
+            self.wait_for_input().await?;
+        }
+    }
+
+    fn check_raw_read(&self) -> io::Result<()> {
+        if let bytes @ 1.. = self.unconsumed() {
+            let message = format!(
+                "`read_with` would skip input that the loop has read ahead: \
+                 read those {bytes} bytes first"
+            );
+            return Err(io::Error::new(ErrorKind::InvalidInput, message));
+        }
+        if self.state().is_closing() {
+            self.check_fault()?;
+            return Err(io::Error::new(ErrorKind::NotConnected, "the connection is closed"));
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn write_with<R>(
+        &self,
+        mut operation: impl FnMut(BorrowedFd<'_>) -> io::Result<R>,
+    ) -> io::Result<R> {
+        self.check_writable()?;
+        if self.has_barrier() {
+            // The loop cannot hold back what the operation sends, so it delays the operation.
+            self.el().next_commit().await?;
+        }
+        let mut has_blocked = false;
+        loop {
+            self.spend_budget().await;
+            self.send_without_delay();
+            self.check_writable()?;
+            if let Some(flushed) = self.flushed()? {
+                flushed.await?;
+                continue;
+            }
+            self.output.note_written();
+            match operation(self.expose_fd()) {
+                Err(error) if error.kind() == ErrorKind::Interrupted => continue,
+                Err(error) if error.kind() == ErrorKind::WouldBlock => self.check_writable()?,
+                result => return self.finish_raw_call(Events::WRITE, result),
+            }
+            if has_blocked {
+                self.registration.note_false_report(Events::WRITE, FalseReport::Unexplained);
+            }
+            has_blocked = true;
+            let writable = self.extra().writable_waiters.borrow_mut().add();
+            self.sync_interest();
+            writable.await?;
+        }
+    }
+
+    /// The kernel reports a broken connection only once. If the operation received that error,
+    /// it must become the connection's fault, or a later read would see a clean end. Other
+    /// errors may concern another descriptor, such as the file of a `sendfile`.
+    fn finish_raw_call<R>(&self, direction: Events, result: io::Result<R>) -> io::Result<R> {
+        self.registration.note_progress(direction);
+        if let Err(error) = &result
+            && let Some(errno) = Errno::from_io_error(error)
+            && [Errno::CONNRESET, Errno::PIPE, Errno::TIMEDOUT, Errno::HOSTUNREACH].contains(&errno)
+            && sys::socket::is_peer_closed(self.socket.as_fd())
+        {
+            self.fail(Fault::Os(errno));
+        }
+        result
+    }
+
+    /// Charges the task for one system call, and yields first if its budget is spent.
+    pub(super) async fn spend_budget(&self) {
+        poll_fn(|cx| self.el().tasks().budgeted(cx, Cost::SystemCall, |_| Poll::Ready(()))).await;
+    }
+
+    /// Whether the output, or a `write_with`, waits for the socket to become writable.
+    #[inline]
+    pub(super) fn wants_writable(&self) -> bool {
+        self.is_blocked()
+            || self.extra.get().is_some_and(|extra| !extra.writable_waiters.borrow().is_empty())
+    }
+
+    /// Handles the socket's writable event.
+    #[inline]
+    pub(super) fn on_writable(&self) {
+        if self.is_blocked() {
+            self.send_buffered();
+        }
+        if let Some(extra) = self.extra.get()
+            && !extra.writable_waiters.borrow().is_empty()
+        {
+            let waiters = extra.writable_waiters.take();
+            self.sync_interest();
+            waiters.complete(None);
+        }
+    }
+}

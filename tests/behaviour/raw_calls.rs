@@ -1,0 +1,171 @@
+//! `read_with` and `write_with` on streams, and the example that serves a file with them.
+
+#[path = "../../examples/file_server.rs"]
+#[expect(dead_code, reason = "its `main`")]
+mod example;
+
+use std::io::{self, ErrorKind, Write};
+use std::os::fd::BorrowedFd;
+use std::rc::Rc;
+
+use aeloop::net::UnixStream;
+use aeloop::spawn;
+use aeloop::task::JoinHandle;
+use aeloop::time::{sleep, timeout};
+use futures::{AsyncReadExt, FutureExt};
+
+use crate::common::*;
+
+fn read_some(socket: BorrowedFd<'_>) -> io::Result<Vec<u8>> {
+    let mut buffer = [0; 64];
+    let length = rustix::io::read(socket, &mut buffer)?;
+    Ok(buffer[..length].to_vec())
+}
+
+fn spawn_write(stream: &Rc<UnixStream>, bytes: &'static [u8]) -> JoinHandle<io::Result<usize>> {
+    let stream = Rc::clone(stream);
+    spawn(async move { stream.write_with(|socket| Ok(rustix::io::write(socket, bytes)?)).await })
+}
+
+#[test]
+fn several_reads_wait_for_input_and_a_cancelled_one_loses_nothing() {
+    each_loop(|el| {
+        let (stream, mut peer) = local_stream();
+        let stream = Rc::new(stream);
+        el.block_on(timeout(ms(1), stream.read_with(read_some))).unwrap_err();
+        let reads = [(); 2]
+            .map(|()| spawn(with!(stream => async move { stream.read_with(read_some).await })));
+        for (read, message) in reads.into_iter().zip([b"one", b"two"]) {
+            assert_sleeps(&el);
+            peer.write_all(message).unwrap();
+            assert_eq!(el.block_on(read).unwrap().unwrap(), message);
+        }
+    });
+}
+
+#[test]
+fn a_read_does_not_skip_input_that_was_read_ahead() {
+    each_loop(|el| {
+        let (mut stream, mut peer) = local_stream();
+        peer.write_all(b"head rest").unwrap();
+        el.block_on(stream.consume_with(|_| Ok(5))).unwrap();
+        peer.write_all(b"later").unwrap();
+        let error = el.block_on(stream.read_with(read_some)).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::InvalidInput);
+        assert!(error.to_string().contains("read ahead"), "{error}");
+        el.block_on(stream.read_exact(&mut [0; 4])).unwrap();
+        assert_eq!(el.block_on(stream.read_with(read_some)).unwrap(), b"later");
+    });
+}
+
+#[test]
+fn a_write_follows_all_earlier_output_and_waits_for_room() {
+    each_loop(|el| {
+        let (stream, peer) = local_stream();
+        let stream = Rc::new(stream);
+        stream.writer().write_all(&pattern(MIB)).unwrap();
+        let write = spawn_write(&stream, b"end");
+        assert_sleeps(&el);
+        assert!(receive(&el, &peer, MIB + 3) == [&pattern(MIB)[..], b"end"].concat());
+        assert_eq!(el.block_on(write).unwrap().unwrap(), 3);
+
+        fill(&*socket2::SockRef::from(&*stream));
+        let write = spawn_write(&stream, b"more");
+        assert_sleeps(&el);
+        assert!(!write.is_finished());
+        available(&peer);
+        el.block_on(write).unwrap().unwrap();
+        assert_eq!(available(&peer), b"more");
+        assert_sleeps(&el);
+    });
+}
+
+#[test]
+fn a_write_waits_for_the_barrier_even_with_nothing_ahead_of_it() {
+    each_builder(|builder| {
+        let el = builder.output_barrier(true).build().unwrap();
+        let hook = el.before_sleep(|el| el.hold_output());
+        let (stream, peer) = local_stream();
+        let write = spawn_write(&Rc::new(stream), b"reply");
+        assert_sleeps(&el);
+        assert_eq!(available(&peer), b"");
+        el.remove_hook(hook);
+        el.block_on(write).unwrap().unwrap();
+        assert_eq!(available(&peer), b"reply");
+    });
+}
+
+#[test]
+fn a_close_or_an_abort_ends_the_calls_that_wait() {
+    for end in [aeloop::net::Writer::close, aeloop::net::Writer::abort] {
+        each_builder(move |builder| {
+            let (el, (stream, _peer)) = (builder.build().unwrap(), local_stream());
+            let stream = Rc::new(stream);
+            fill(&*socket2::SockRef::from(&*stream));
+            let write = spawn_write(&stream, b"x");
+            let read = spawn(with!(stream => async move { stream.read_with(read_some).await }));
+            el.run_until_idle().unwrap();
+            end(&stream.writer());
+            el.block_on(write).unwrap().unwrap_err();
+            el.block_on(read).unwrap().unwrap_err();
+        });
+    }
+}
+
+#[test]
+fn a_reset_that_the_closure_receives_stays_and_its_other_errors_do_not() {
+    each_loop(|el| {
+        let (mut stream, peer) = tcp_stream();
+        let elsewhere = || io::Error::from_raw_os_error(libc::ECONNRESET);
+        el.block_on(stream.write_with(|_| Err::<(), _>(elsewhere()))).unwrap_err();
+        assert!(!stream.writer().is_closed());
+        reset(peer);
+        let error = el.block_on(stream.read_with(read_some)).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::ConnectionReset);
+        assert_eq!(el.block_on(stream.read(&mut [0])).unwrap_err().kind(), error.kind());
+    });
+}
+
+#[test]
+fn a_closure_that_always_blocks_on_a_ready_socket_makes_no_spin() {
+    each_loop(|el| {
+        let (stream, mut peer) = local_stream();
+        peer.write_all(b"x").unwrap();
+        let refuse = |_: BorrowedFd<'_>| Err::<(), _>(ErrorKind::WouldBlock.into());
+        let calls =
+            [stream.read_with(refuse).boxed_local(), stream.write_with(refuse).boxed_local()];
+        for call in calls {
+            let turns = turns_during(&el, || _ = el.block_on(timeout(ms(50), call)).unwrap_err());
+            assert!(turns < 200, "{turns} turns");
+        }
+    });
+}
+
+#[test]
+fn calls_that_always_succeed_leave_the_loop_its_turns() {
+    each_loop(|el| {
+        let (stream, _peer) = local_stream();
+        let stream = Rc::new(stream);
+        spawn(with!(stream => async move { while stream.read_with(|_| Ok(())).await.is_ok() {} }));
+        spawn(async move { while stream.write_with(|_| Ok(())).await.is_ok() {} });
+        assert!(turns_during(&el, || el.block_on(sleep(ms(2)))) > 1);
+    });
+}
+
+#[test]
+fn the_example_sends_a_header_and_then_the_whole_file() {
+    let name = format!("file_server-{}", std::process::id());
+    let path = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
+    std::fs::write(&path, pattern(3 * MIB)).unwrap();
+    let _remove = on_drop(|| std::fs::remove_file(&path).unwrap());
+    each_builder(with!(path => move |builder| {
+        let (el, (stream, mut peer)) = (builder.build().unwrap(), tcp_stream());
+        // The second request is never read, and must not cost the first its reply.
+        peer.write_all(b"GET / HTTP/1.1\r\n\r\nGET / HTTP/1.1\r\n\r\n").unwrap();
+        let reply = read_in_background(peer);
+        el.block_on(example::serve(stream, &path)).unwrap();
+        el.run().unwrap();
+        let header = b"HTTP/1.1 200 OK\r\nContent-Length: 3145728\r\nConnection: close\r\n\r\n";
+        assert!(reply.join().unwrap() == [&header[..], &pattern(3 * MIB)].concat());
+    }));
+}
