@@ -174,7 +174,7 @@ impl UnixStream {
         let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
         sys::fd::set_nonblocking(socket.as_fd())?;
         while let Err(error) = socket.connect(&address) {
-            if error.kind() != ErrorKind::WouldBlock {
+            if !matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) {
                 return Err(error);
             }
             time::sleep(CONNECT_RETRY).await;
