@@ -5,7 +5,7 @@ use std::rc::{Rc, Weak};
 
 use super::turn::{Driver, pop};
 use super::{Flags, Handle, Source};
-use crate::sys::{Batch, Events, Token};
+use crate::sys::{EventList, Events, Token};
 use crate::tables::clock::Nanos;
 
 /// # Limiting descriptors
@@ -88,7 +88,7 @@ impl Handle {
         now: Nanos,
         until: Nanos,
         driver: &Driver<'_>,
-        events: &mut Batch,
+        events: &mut EventList,
     ) -> io::Result<()> {
         let (files, foreign) = (&mut *self.core.files.borrow_mut(), &self.core.foreign);
         let is_past_peak = files.poller.fit(files.len() + foreign.descriptors());
@@ -107,7 +107,7 @@ impl Handle {
 
     /// Takes reported descriptors out of the kernel's queue, in a turn that runs no handlers.
     /// Nothing will consume their readiness, so every later wait would end at once.
-    pub(super) fn disable_reported(&self, events: &Batch, flags: Flags) {
+    pub(super) fn disable_reported(&self, events: &EventList, flags: Flags) {
         for &(token, _) in events {
             if !self.core.foreign.owns(token) {
                 // Even a turn that does not wait has used up an edge-triggered event. Enabling
@@ -121,7 +121,7 @@ impl Handle {
 
     /// Step 6. Returns how many descriptors were reported or injected.
     #[inline]
-    pub(super) fn files_step(&self, flags: Flags, mut events: Batch) -> usize {
+    pub(super) fn files_step(&self, flags: Flags, mut events: EventList) -> usize {
         let mut count = 0;
         if flags.contains(Flags::FILES) {
             self.outbox().read_resumed(self);

@@ -51,7 +51,7 @@ pub use turn::Flags;
 
 use crate::insight::Counters;
 use crate::registry::Inbox;
-use crate::sys::{Batch, PollWaker, Poller, Process};
+use crate::sys::{EventList, PollWaker, Poller, Process};
 use crate::tables::clock::Clock;
 use crate::tables::files::Files;
 use crate::tables::hooks::Hooks;
@@ -131,7 +131,7 @@ struct Core {
     /// Sources that have a handler to call although the kernel reports nothing for them.
     injected: RefCell<VecDeque<Weak<dyn Source>>>,
     /// The list that a poll fills, kept between turns for its allocation.
-    event_list: Cell<Batch>,
+    event_list: Cell<EventList>,
     before_sleep: RefCell<Hooks<Rc<Callback<HookFn>>>>,
     after_sleep: RefCell<Hooks<Rc<Callback<HookFn>>>>,
     outbox: Outbox,

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::turn::Driver;
 use super::{Flags, Handle};
-use crate::sys::{Batch, Wait};
+use crate::sys::{EventList, Wait};
 use crate::tables::clock::{NEVER, Nanos, nanos};
 
 /// How long a poll may block.
@@ -108,7 +108,7 @@ impl Handle {
         flags: Flags,
         driver: &Driver<'_>,
         timeout: Timeout,
-    ) -> io::Result<Batch> {
+    ) -> io::Result<EventList> {
         let clock = self.clock();
         // A nested turn finds the list taken, and so makes one of its own.
         let mut events = self.core.event_list.take();
@@ -149,7 +149,7 @@ impl Handle {
         mut now: Nanos,
         until: Nanos,
         driver: &Driver<'_>,
-        events: &mut Batch,
+        events: &mut EventList,
     ) -> io::Result<()> {
         if !self.config().spin_before_sleep.is_zero() {
             match self.spin(now, until, driver, events)? {
@@ -169,7 +169,7 @@ impl Handle {
         mut now: Nanos,
         until: Nanos,
         driver: &Driver<'_>,
-        events: &mut Batch,
+        events: &mut EventList,
     ) -> io::Result<ControlFlow<(), Nanos>> {
         let (clock, inbox) = (self.clock(), self.tasks().inbox());
         // If the inbox has mail already, the spin could not tell when more comes.

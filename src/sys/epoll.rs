@@ -9,7 +9,7 @@ use mio::{Interest, Registry};
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::time::{self, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
 
-use super::{Batch, Events, Token};
+use super::{EventList, Events, Token};
 
 pub(super) const NAME: &str = "epoll";
 pub(super) const REARM_NAME: &str = "epoll re-arm";
@@ -52,7 +52,7 @@ pub(crate) fn update(
 }
 
 /// There is nothing to merge, as epoll reports a descriptor once per wait.
-pub(super) fn merge(_: &mut Batch) {}
+pub(super) fn merge(_: &mut EventList) {}
 
 /// Ends a wait on time, where epoll's own timeout would round up to a millisecond.
 pub(super) struct Alarm(OwnedFd);

@@ -8,7 +8,7 @@ use mio::Registry;
 use rustix::event::kqueue::{Event, EventFilter, EventFlags, kevent};
 use rustix::io::Errno;
 
-use super::{Batch, Events, Token};
+use super::{EventList, Events, Token};
 
 pub(super) const NAME: &str = "kqueue";
 pub(super) const REARM_NAME: &str = "kqueue re-arm";
@@ -97,9 +97,9 @@ fn change(
 }
 
 /// Joins the read and write filters of each descriptor.
-pub(super) fn merge(batch: &mut Batch) {
-    batch.sort_unstable_by_key(|&(token, _)| token);
-    batch.dedup_by(|(token, events), (kept_token, kept_events)| {
+pub(super) fn merge(reported: &mut EventList) {
+    reported.sort_unstable_by_key(|&(token, _)| token);
+    reported.dedup_by(|(token, events), (kept_token, kept_events)| {
         if token == kept_token {
             *kept_events |= *events;
         }

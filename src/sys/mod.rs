@@ -35,7 +35,7 @@ pub(crate) use clock::Stopwatch;
 pub(crate) use fork::Process;
 pub(crate) use poll_waker::PollWaker;
 pub use poller::Backend;
-pub(crate) use poller::{Batch, Poller, Wait};
+pub(crate) use poller::{EventList, Poller, Wait};
 pub(crate) use selector::SPLITS_HANG_UP;
 pub(crate) use token::Token;
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use mio::Registry;
 
-use super::{Batch, Events, Token};
+use super::{EventList, Events, Token};
 
 pub(super) const NAME: &str = "poll";
 pub(super) const REARM_NAME: &str = "poll re-arm";
@@ -35,7 +35,7 @@ pub(crate) fn update(
     Err(no_queue())
 }
 
-pub(super) fn merge(_: &mut Batch) {}
+pub(super) fn merge(_: &mut EventList) {}
 
 /// This selector has no alarm, so waits round up to a millisecond. A timerfd would have to be
 /// registered again inside the wait, and on this selector that can swallow a wake-up.

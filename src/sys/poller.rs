@@ -18,7 +18,7 @@ const LONGEST_WAIT: u64 = 24 * 60 * 60 * 1_000_000_000;
 const KEPT_CAPACITY: usize = 1024;
 
 /// What a wait reported, one entry per token.
-pub(crate) type Batch = Vec<(Token, Events)>;
+pub(crate) type EventList = Vec<(Token, Events)>;
 
 /// How the loop gets level-triggered readiness from mio, which registers
 /// everything edge-triggered. Handlers and tasks see the same events on both.
@@ -200,9 +200,14 @@ impl Poller {
         is_past_peak
     }
 
-    /// Fills `batch`, waiting from `now` to `until` at most. `u64::MAX` is no limit.
+    /// Fills `reported`, waiting from `now` to `until` at most. `u64::MAX` is no limit.
     #[inline]
-    pub(crate) fn wait(&mut self, mut now: u64, until: u64, batch: &mut Batch) -> io::Result<()> {
+    pub(crate) fn wait(
+        &mut self,
+        mut now: u64,
+        until: u64,
+        reported: &mut EventList,
+    ) -> io::Result<()> {
         self.process.check()?;
         loop {
             let timeout = match until {
@@ -218,14 +223,14 @@ impl Poller {
                 // An alarm left over from an earlier deadline does not end the wait.
                 is_over |= event.token() != ALARM;
                 if event.token() < ALARM {
-                    batch.push((Token(event.token().0), decode(event)));
+                    reported.push((Token(event.token().0), decode(event)));
                 }
             }
             if !is_over {
                 now = self.clock.nanos();
             }
             if is_over || until <= now {
-                selector::merge(batch);
+                selector::merge(reported);
                 return Ok(());
             }
         }

@@ -7,7 +7,7 @@ use std::os::fd::RawFd;
 
 use slab::Slab;
 
-use crate::sys::{Batch, Events, Poller, SPLITS_HANG_UP, Token};
+use crate::sys::{EventList, Events, Poller, SPLITS_HANG_UP, Token};
 
 struct Entry<S> {
     source: S,
@@ -179,7 +179,11 @@ impl<S: Clone> Files<S> {
     /// Cuts a wait's report down to what each entry asked for. An event that has no entry here
     /// is stale and is dropped, unless its token `is_foreign`.
     #[inline]
-    pub(crate) fn filter_events(&mut self, batch: &mut Batch, is_foreign: impl Fn(Token) -> bool) {
+    pub(crate) fn filter_events(
+        &mut self,
+        batch: &mut EventList,
+        is_foreign: impl Fn(Token) -> bool,
+    ) {
         batch.retain_mut(|(token, events)| {
             let Some(entry) = self.entry(*token) else { return is_foreign(*token) };
             let interest = entry.interest;

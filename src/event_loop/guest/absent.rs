@@ -4,7 +4,7 @@
 use std::task::{Context, Poll};
 
 use super::{Handle, Registration};
-use crate::sys::{Batch, Events};
+use crate::sys::{EventList, Events};
 
 #[inline]
 pub(super) fn refill_host_budget() {}
@@ -22,7 +22,7 @@ pub(super) struct Readiness {}
 
 impl Readiness {
     #[inline]
-    pub(super) fn note_poll(&self, _: &Batch, _: u64) {}
+    pub(super) fn note_poll(&self, _: &EventList, _: u64) {}
 }
 
 #[derive(Default)]

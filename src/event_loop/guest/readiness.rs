@@ -8,7 +8,7 @@
 use std::cell::Cell;
 
 use crate::event_loop::{Flags, Handle, Registration};
-use crate::sys::{Batch, Events, Token};
+use crate::sys::{EventList, Events, Token};
 
 #[derive(Default)]
 pub(in crate::event_loop) struct Readiness {
@@ -38,7 +38,7 @@ enum LastPoll {
 
 impl Readiness {
     #[inline]
-    pub(in crate::event_loop) fn note_poll(&self, reported: &Batch, control_calls: u64) {
+    pub(in crate::event_loop) fn note_poll(&self, reported: &EventList, control_calls: u64) {
         self.last_poll.set(match reported[..] {
             [] => LastPoll::Nothing,
             [(token, events)] => LastPoll::One { token, events, is_emptied: false, control_calls },
