@@ -11,14 +11,14 @@ permissions:
 jobs:
   linux:
     runs-on: ubuntu-latest
-    timeout-minutes: 60
+    timeout-minutes: 120
     steps:
       - uses: actions/checkout@v4
         with:
-          # The `promise` variant needs the released commit.
+          # The promise check needs the released commits.
           fetch-depth: 0
       - run: rustup update stable && rustup default stable
-      - run: .ci/run
+      - run: .ci/full
 
   macos:
     runs-on: macos-latest
@@ -26,5 +26,4 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - run: rustup update stable && rustup default stable
-      # The default limit on descriptors is 256.
-      - run: ulimit -n 10240 && cargo test --workspace --all-features
+      - run: cargo test --workspace --all-features
