@@ -1,10 +1,12 @@
 //! A bounded soak: 10,000 connections with churn, resets and stalled readers, beside
 //! a million timers and a million tasks. It fails on a wrong or lost byte, on a leak,
 //! on memory that grows, and on a cost per operation that doubles with ten times the size.
+//! It also fails if an eviction under the memory bound costs more among more connections.
 //!
 //! `cargo bench -p aeloop-benches --bench soak`
 
 mod clients;
+mod eviction;
 #[path = "../process.rs"]
 mod process;
 
@@ -30,12 +32,13 @@ const TIME_LIMIT: Duration = Duration::from_secs(60);
 const PHASES: [&str; 3] = ["timer", "task", "connection"];
 
 fn main() {
-    process::raise_descriptor_limit(CONNECTIONS as u64 + 2000);
+    process::raise_descriptor_limit(2 * eviction::MANY as u64 + 1000);
     if let [_, flag, address, count] = &env::args().collect::<Vec<_>>()[..]
         && flag == "--clients"
     {
         return clients::run(address.parse().unwrap(), count.parse().unwrap());
     }
+    eviction::check();
     let [small, large] = [CONNECTIONS / 10, CONNECTIONS].map(soak);
     for (phase, (small, large)) in PHASES.into_iter().zip(small.into_iter().zip(large)) {
         println!(

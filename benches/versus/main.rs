@@ -2,6 +2,10 @@
 //!
 //! `cargo bench -p aeloop-benches --bench versus -- [WORKLOAD]...` runs the workloads
 //! named, or all of them. Part of a name, such as `timer`, stands for all that have it.
+//! `depth` stands for every pipelined workload at every depth.
+//!
+//! With `--publish` ahead of the names it measures nothing. It puts those rows of the last run
+//! into the tables, charts and CSV files of `docs/`, and leaves the other rows as they are.
 //!
 //! | Variable | Effect |
 //! |---|---|
@@ -10,10 +14,12 @@
 //! | `VERSUS_KEEP=/tmp/before` | copies this build's programs to that path, and beside it |
 //! | `VERSUS_OTHER=/tmp/before` | the aeloop of a kept build runs too, as `aeloop-other` |
 
+mod handler;
 mod kv;
 mod listener;
 mod load;
 mod micro;
+mod mode;
 #[path = "../process.rs"]
 mod process;
 mod programs;
@@ -24,10 +30,10 @@ mod servers;
 mod subject;
 mod workloads;
 
+use std::env;
 use std::path::Path;
 use std::process::ExitCode;
 use std::time::Instant;
-use std::{env, fs};
 
 use programs::{OtherBuild, Program};
 use report::Row;
@@ -102,7 +108,9 @@ fn compare(filters: &[String]) -> Result<(), String> {
     if let Some(text) = setting("VERSUS_ROUNDS") {
         let rounds = text.parse().ok().filter(|&rounds| rounds > 0);
         let rounds = rounds.ok_or(format!("VERSUS_ROUNDS is {text:?}, not a positive number"))?;
-        workloads.iter_mut().for_each(|workload| workload.rounds = rounds);
+        for workload in &mut workloads {
+            workload.rounds = rounds;
+        }
     }
     let other = setting("VERSUS_OTHER").map(OtherBuild::open).transpose()?;
     let is_kv = |workload: &Workload| matches!(workload.kind, Kind::Kv { .. });
@@ -118,28 +126,41 @@ fn compare(filters: &[String]) -> Result<(), String> {
     subject::move_to_load_core();
     let rows: Vec<Row> =
         workloads.into_iter().map(|workload| rounds::run(workload, other.as_ref())).collect();
-    let files = report::files(&rows);
-    for (name, text) in &files {
-        fs::write(target_folder().join(name), text).map_err(|error| format!("{name}: {error}"))?;
-    }
-    let names = files.map(|(name, _)| name).join(", ");
-    eprintln!("\nwrote {names} to {} after {:.0?}", target_folder().display(), start.elapsed());
+    report::finish(&rows)?;
+    eprintln!("wrote the results to {} after {:.0?}", target_folder().display(), start.elapsed());
     Ok(())
+}
+
+fn publish(filters: &[String]) -> Result<(), String> {
+    let mut workloads = workloads::all();
+    select(&mut workloads, filters)?;
+    report::publish(&workloads)
+}
+
+/// Runs one runtime's side of a workload, in the process that is measured.
+fn be_subject(name: &str, runtime: &str) {
+    let runtime = mode::choose(runtime);
+    match workloads::all().iter().find(|known| known.name == name).unwrap().kind {
+        Kind::Micro(micro) => println!("{}", micro::run(micro, runtime)),
+        Kind::Socket(traffic) | Kind::Memory(traffic) => servers::serve(traffic, runtime),
+        Kind::Latency(_) => servers::computing::serve(runtime),
+        Kind::CTimers | Kind::Kv { .. } => unreachable!("{name} has programs of its own"),
+    }
 }
 
 fn main() -> ExitCode {
     process::raise_descriptor_limit(10_100);
     let arguments: Vec<String> =
         env::args().skip(1).filter(|argument| argument != "--bench").collect();
-    if let [flag, name, runtime] = &arguments[..]
-        && flag == subject::FLAG
-    {
-        match workloads::all().iter().find(|known| known.name == *name).unwrap().kind {
-            Kind::Micro(micro) => println!("{}", micro::run(micro, runtime)),
-            Kind::Socket(traffic) | Kind::Memory(traffic) => servers::serve(traffic, runtime),
-            Kind::CTimers | Kind::Kv { .. } => unreachable!("{name} has programs of its own"),
+    let result = match &arguments[..] {
+        [flag, name, runtime] if flag == subject::FLAG => {
+            be_subject(name, runtime);
+            Ok(())
         }
-    } else if let Err(reason) = compare(&arguments) {
+        [flag, filters @ ..] if flag == "--publish" => publish(filters),
+        filters => compare(filters),
+    };
+    if let Err(reason) = result {
         eprintln!("{reason}");
         return ExitCode::FAILURE;
     }

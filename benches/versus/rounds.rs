@@ -13,8 +13,14 @@ use crate::{kv, load};
 /// New processes now and then keep one lucky memory layout from deciding a row.
 const ROUNDS_PER_SERVER: usize = 5;
 
-/// Takes one sample. The flag asks for system calls to be counted.
-type Sampler<'a> = Box<dyn FnMut(bool) -> Sample + 'a>;
+#[derive(Clone, Copy)]
+struct Round {
+    number: usize,
+    counts_calls: bool,
+}
+
+/// Takes one sample.
+type Sampler<'a> = Box<dyn FnMut(Round) -> Sample + 'a>;
 
 struct Entrant {
     label: &'static str,
@@ -33,7 +39,11 @@ impl Entrant {
             Kind::Memory(traffic) => Box::new(move |_| load::memory(traffic, start())),
             Kind::Socket(traffic) => {
                 let mut session = load::Session::new(traffic, start());
-                Box::new(move |count_calls| session.sample(count_calls))
+                Box::new(move |round| session.sample(round.counts_calls))
+            }
+            Kind::Latency(arrivals) => {
+                let mut session = load::arrivals::Session::new(arrivals, start());
+                Box::new(move |round| session.sample(round.number as u64))
             }
             Kind::Kv { pipeline } => {
                 Box::new(move |_| kv::sample(&self.program, self.runtime, pipeline))
@@ -66,12 +76,16 @@ pub fn run(workload: Workload, other: Option<&OtherBuild>) -> Row {
             samplers.extend(entrants.iter().map(|entrant| entrant.sampler(&workload)));
         }
         rng.shuffle(&mut order);
-        order.iter().for_each(|&index| cells[index].samples.push(samplers[index](false)));
+        for &index in &order {
+            cells[index]
+                .samples
+                .push(samplers[index](Round { number: round, counts_calls: false }));
+        }
     }
     // Counting slows system calls down, so it has a round of its own.
     if matches!(workload.kind, Kind::Socket(_)) {
         for (cell, sampler) in cells.iter_mut().zip(&mut samplers) {
-            cell.calls = sampler(true).calls;
+            cell.calls = sampler(Round { number: workload.rounds, counts_calls: true }).calls;
         }
     }
     drop(samplers);

@@ -8,11 +8,17 @@ use std::sync::LazyLock;
 use std::time::Duration;
 use std::{env, fs};
 
+use perf_event::Builder;
 use perf_event::events::Tracepoint;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 pub const FLAG: &str = "--subject";
 const LOAD_CORE: &str = "VERSUS_LOAD_CORE";
+const WAITS: [&str; 3] = [
+    "syscalls/sys_enter_epoll_wait",
+    "syscalls/sys_enter_epoll_pwait",
+    "syscalls/sys_enter_epoll_pwait2",
+];
 
 /// The subject's core and the load's.
 static CORES: LazyLock<[usize; 2]> = LazyLock::new(|| {
@@ -81,11 +87,37 @@ impl Subject {
         line.trim_end_matches("kB").trim().parse::<u64>().unwrap() * 1024
     }
 
-    /// Needs tracefs, and the right to use it.
-    pub fn count_system_calls(&self) -> Option<perf_event::Counter> {
-        let id = fs::read_to_string("/sys/kernel/tracing/events/raw_syscalls/sys_enter/id").ok()?;
-        let mut builder = perf_event::Builder::new(Tracepoint::with_id(id.trim().parse().ok()?));
-        builder.observe_pid(self.pid() as i32).exclude_kernel(false).enabled(true).build().ok()
+    /// Counts its system calls from now on. It needs tracefs, and the right to use it.
+    pub fn count_system_calls(&self) -> Option<Counter> {
+        self.count(&["raw_syscalls/sys_enter"])
+    }
+
+    /// Counts those of its system calls that ask epoll for events, whether or not they block.
+    pub fn count_waits(&self) -> Option<Counter> {
+        self.count(&WAITS)
+    }
+
+    fn count(&self, tracepoints: &[&str]) -> Option<Counter> {
+        let mut counters = Vec::new();
+        for tracepoint in tracepoints {
+            let id = fs::read_to_string(format!("/sys/kernel/tracing/events/{tracepoint}/id"));
+            let mut builder = Builder::new(Tracepoint::with_id(id.ok()?.trim().parse().ok()?));
+            builder.exclude_kernel(false).enabled(true);
+            for thread in fs::read_dir(format!("/proc/{}/task", self.pid())).ok()? {
+                let thread = thread.ok()?.file_name().to_str()?.parse().ok()?;
+                counters.push(builder.observe_pid(thread).build().ok()?);
+            }
+        }
+        Some(Counter(counters))
+    }
+}
+
+/// A count of events in all the threads of a subject.
+pub struct Counter(Vec<perf_event::Counter>);
+
+impl Counter {
+    pub fn total(mut self) -> u64 {
+        self.0.iter_mut().map(|counter| counter.read().unwrap()).sum()
     }
 }
 

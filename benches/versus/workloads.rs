@@ -1,6 +1,6 @@
 //! The rows of the benchmark.
 
-use crate::load::{Protocol, Traffic};
+use crate::load::{Arrivals, Protocol, Traffic};
 use crate::micro::Micro;
 use crate::programs::Program;
 
@@ -36,12 +36,23 @@ const LIBRARY_HOSTS: &[&str] = &["aeloop", "aeloop-default", "tokio", "tokio-tun
 const TLS_HOSTS: &[&str] = &["aeloop", "aeloop-default", "aeloop-tuned", "tokio", "tokio-tuned"];
 const WITH_BOTH_TOKIOS: &[&str] = &["aeloop", "tokio", "tokio-tuned"];
 const WITH_TOKIO: &[&str] = &["aeloop", "tokio"];
+/// `mode.rs` has the meaning of `-early` and `-spin`.
+const LATENCY_SERVERS: &[&str] = &[
+    "aeloop",
+    "aeloop-early",
+    "aeloop-callbacks",
+    "aeloop-callbacks-early",
+    "aeloop-bridge",
+    "aeloop-bridge-early",
+    "tokio",
+];
 
 #[derive(Clone, Copy)]
 pub enum Kind {
     Micro(Micro),
     Socket(Traffic),
     Memory(Traffic),
+    Latency(Arrivals),
     CTimers,
     Kv { pipeline: usize },
 }
@@ -54,6 +65,8 @@ pub enum Section {
     Libraries,
     C,
     Kv,
+    Latency,
+    Rates,
     Depths,
 }
 
@@ -65,8 +78,15 @@ impl Section {
             Self::Libraries => "Libraries",
             Self::C => "The C library",
             Self::Kv => "The kv example",
+            Self::Latency => "Latency",
+            Self::Rates => "Latency by load",
             Self::Depths => "Other depths",
         }
+    }
+
+    /// Whether it has a table of costs, and bars in the overview. The others have their own forms.
+    pub fn is_in_overview(self) -> bool {
+        !matches!(self, Self::Latency | Self::Rates | Self::Depths)
     }
 }
 
@@ -87,11 +107,10 @@ impl Workload {
     fn new(name: &str, kind: Kind, unit: &'static str, runtimes: &[&'static str]) -> Self {
         let (section, rounds) = match kind {
             Kind::Micro(_) => (Section::Tasks, 12),
-            Kind::Socket(Traffic::Requests { protocol, .. }) if protocol.is_of_a_library() => {
-                (Section::Libraries, 60)
-            }
+            Kind::Socket(traffic) if traffic.is_for_a_library() => (Section::Libraries, 60),
             Kind::Socket(_) => (Section::Sockets, 60),
             Kind::Memory(_) => (Section::Sockets, 1),
+            Kind::Latency(_) => (Section::Latency, 15),
             Kind::CTimers => (Section::C, 12),
             Kind::Kv { .. } => (Section::Kv, 15),
         };
@@ -105,6 +124,19 @@ impl Workload {
 
     fn section(self, section: Section) -> Self {
         Self { section, ..self }
+    }
+
+    /// Adds a runtime, after aeloop.
+    fn with(mut self, runtime: &'static str) -> Self {
+        self.runtimes.insert(1, runtime);
+        self
+    }
+
+    pub fn arrivals(&self) -> Option<Arrivals> {
+        match self.kind {
+            Kind::Latency(arrivals) => Some(arrivals),
+            _ => None,
+        }
     }
 
     /// How many requests a client has in flight, where they are pipelined.
@@ -124,9 +156,8 @@ impl Workload {
             (Kind::Kv { .. }, "redis-server") => Program::Redis,
             (Kind::Kv { .. }, _) => Program::Kv,
             (_, "aeloop") if self.section == Section::C => Program::CEcho,
-            (Kind::Socket(Traffic::Requests { protocol, .. }), _) if protocol.is_of_a_library() => {
-                Program::Libraries
-            }
+            (Kind::Socket(traffic), _) if traffic.is_for_a_library() => Program::Libraries,
+            (Kind::Latency(_), "aeloop-bridge" | "aeloop-bridge-early") => Program::Libraries,
             _ => Program::Versus,
         }
     }
@@ -146,10 +177,12 @@ fn tasks_and_timers() -> Vec<Workload> {
             .rounds(6),
         row("timer-reset", Micro::Reset { live: 10_000 }, "ns/reset", RESETTERS),
         row("timer-reset-1m", Micro::Reset { live: 1_000_000 }, "ns/reset", RESETTERS).rounds(6),
+        row("timer-reset-gap", Micro::ResetGap, "us", WITH_TOKIO).rounds(6),
         row("timer-lateness", Micro::Lateness, "us", EXECUTORS),
         row("timer-under-load", Micro::LatenessUnderLoad, "us", WITHOUT_MONOIO),
         row("remote-wake", Micro::RemoteWake, "ns/round-trip", WITHOUT_MONOIO).rounds(20),
         row("cross-thread", Micro::CrossThread, "ns/message", WITHOUT_MONOIO).rounds(25),
+        row("many-loops", Micro::ManyLoops, "ns/round-trip", WITH_TOKIO).rounds(25),
     ]
 }
 
@@ -178,15 +211,18 @@ fn sockets() -> Vec<Workload> {
     let datagrams = |name, peers, burst| {
         socket(name, Traffic::Datagrams { peers, burst }, "cpu-ns/datagram", DATAGRAM_SERVERS)
     };
+    let churn = Traffic::Churn { protocol: Protocol::Echo, wave: 32 };
     vec![
-        echo("echo-1", 1, SERVERS),
-        echo("echo-64", 64, SERVERS),
-        echo("echo-1000", 1000, SERVERS).rounds(40),
+        echo("echo-1", 1, SERVERS).with("aeloop-early"),
+        echo("echo-64", 64, SERVERS).with("aeloop-early"),
+        echo("echo-1000", 1000, SERVERS).with("aeloop-early").rounds(40),
         requests("echo-16k", Protocol::LargeEcho, 1, SERVERS),
-        family("pipeline", Protocol::Echo, SERVERS),
-        socket("fan-out", Traffic::FanOut, "cpu-ns/message", SERVERS).rounds(50),
+        family("pipeline", Protocol::Echo, SERVERS).with("aeloop-early"),
+        socket("fan-out", Traffic::FanOut, "cpu-ns/message", SERVERS)
+            .with("aeloop-early")
+            .rounds(50),
         socket("bulk", Traffic::Bulk, "cpu-ns/write", SERVERS),
-        socket("churn", Traffic::Churn, "cpu-ns/connection", ACCEPTORS),
+        socket("churn", churn, "cpu-ns/connection", ACCEPTORS),
         socket("proxy", Traffic::Proxy, "cpu-ns/block", WITH_TOKIO).rounds(100),
         socket("broadcast-large", Traffic::Broadcast, "cpu-ns/message", BROADCASTERS).rounds(10),
         datagrams("udp-bursts", 4, 16),
@@ -197,15 +233,45 @@ fn sockets() -> Vec<Workload> {
 }
 
 fn libraries() -> Vec<Workload> {
+    let bridge = |name, traffic| {
+        socket(name, traffic, "cpu-ns/request", WITH_TOKIO).with("aeloop-early").rounds(100)
+    };
+    let axum = |connections| Traffic::Requests { protocol: Protocol::Axum, connections, depth: 1 };
     vec![
         requests("http", Protocol::Hyper, 1, WITH_TOKIO).section(Section::Libraries).rounds(100),
         family("codec", Protocol::Lines, LIBRARY_HOSTS),
         family("websocket", Protocol::WebSocket, LIBRARY_HOSTS),
         family("http-pipeline", Protocol::Axum, LIBRARY_HOSTS),
         family("tls-pipeline", Protocol::TlsLines, TLS_HOSTS),
-        requests("bridge", Protocol::Axum, 1, WITH_TOKIO).rounds(100),
-        requests("bridge-pipeline", Protocol::Axum, USUAL_DEPTH, LIBRARY_HOSTS),
+        bridge("bridge", axum(64)),
+        bridge("bridge-1", axum(1)),
+        bridge("bridge-churn", Traffic::Churn { protocol: Protocol::AxumClose, wave: 1 }),
+        requests("bridge-pipeline", Protocol::Axum, USUAL_DEPTH, WITH_BOTH_TOKIOS)
+            .with("aeloop-early"),
+        requests("cores", Protocol::Axum, 1, WITH_TOKIO).rounds(100),
+        requests("cores-pipeline", Protocol::Axum, USUAL_DEPTH, WITH_TOKIO),
     ]
+}
+
+fn latencies() -> Vec<Workload> {
+    let row = |name: &str, arrivals, runtimes| {
+        Workload::new(name, Kind::Latency(arrivals), "mean-us", runtimes)
+    };
+    let rarely_slow = Arrivals { rare_cost: 2000, ..Arrivals::steady(15_000, 10) };
+    let bursts = Arrivals { burst: 32, ..Arrivals::steady(4000, 100) };
+    let mut rows = vec![
+        row("latency-echo", Arrivals::steady(20_000, 0), LATENCY_SERVERS).with("aeloop-spin"),
+        row("latency-50us", Arrivals::steady(12_000, 50), LATENCY_SERVERS),
+        row("latency-200us", Arrivals::steady(3800, 200), LATENCY_SERVERS),
+        row("latency-rare-slow", rarely_slow, LATENCY_SERVERS),
+        row("latency-bursts", bursts, LATENCY_SERVERS),
+    ];
+    for rate in [2000, 5000, 8000, 11_000, 14_000] {
+        let runtimes = &["aeloop", "aeloop-early", "aeloop-spin", "tokio"];
+        let row = row(&format!("rate-{rate}"), Arrivals::steady(rate, 50), runtimes);
+        rows.push(row.section(Section::Rates).rounds(10));
+    }
+    rows
 }
 
 fn other_programs() -> Vec<Workload> {
@@ -237,7 +303,8 @@ fn at_other_depths(usual: &Workload) -> Vec<Workload> {
 }
 
 pub fn all() -> Vec<Workload> {
-    let usual = [tasks_and_timers(), sockets(), libraries(), other_programs()].concat();
+    let usual =
+        [tasks_and_timers(), sockets(), libraries(), other_programs(), latencies()].concat();
     let others = usual.iter().flat_map(at_other_depths).collect();
     [usual, others].concat()
 }

@@ -1,5 +1,8 @@
-//! The load generator: closed loops on loopback, with every byte of every reply checked.
+//! The load generator: it works on loopback, and checks every byte of every reply.
+//!
+//! Every load but `arrivals` is a closed loop, which sends more as soon as it has its replies.
 
+pub mod arrivals;
 mod datagrams;
 mod protocol;
 mod requests;
@@ -14,26 +17,48 @@ use rustix::buffer::spare_capacity;
 use rustix::event::{Timespec, epoll};
 
 use crate::process::resident_memory;
-use crate::report::{Sample, UnderLoad, quantile};
+use crate::report::{Calls, Sample, UnderLoad, quantile};
 use crate::servers::MESSAGE;
-use crate::subject::Subject;
+use crate::subject::{Counter, Subject};
+pub use arrivals::Arrivals;
 pub use protocol::Protocol;
 
 const WARM_UP: Duration = Duration::from_millis(4);
 const MEASURE: Duration = Duration::from_millis(20);
-const PATIENCE: Duration = Duration::from_secs(10);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
 const IDLE_CONNECTIONS: usize = 10_000;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Traffic {
-    Requests { protocol: Protocol, connections: usize, depth: usize },
-    Datagrams { peers: usize, burst: usize },
+    Requests {
+        protocol: Protocol,
+        connections: usize,
+        depth: usize,
+    },
+    Datagrams {
+        peers: usize,
+        burst: usize,
+    },
     FanOut,
     Broadcast,
     Bulk,
     Proxy,
-    Churn,
+    /// A connection for each request, `wave` of them at a time.
+    Churn {
+        protocol: Protocol,
+        wave: usize,
+    },
     Idle,
+}
+
+impl Traffic {
+    /// Whether its servers are in the `libraries` program.
+    pub fn is_for_a_library(self) -> bool {
+        let (Self::Requests { protocol, .. } | Self::Churn { protocol, .. }) = self else {
+            return false;
+        };
+        !matches!(protocol, Protocol::Echo | Protocol::LargeEcho | Protocol::Hyper)
+    }
 }
 
 /// A run of load, which ends with nothing in flight.
@@ -45,8 +70,21 @@ struct Tally {
 
 impl Tally {
     fn record(&mut self, messages: usize, since: Instant) {
+        self.record_latency(messages, since.elapsed());
+    }
+
+    fn record_latency(&mut self, messages: usize, latency: Duration) {
         self.messages += messages;
-        self.latencies.push(since.elapsed().as_secs_f64() * 1e6);
+        self.latencies.push(latency.as_secs_f64() * 1e6);
+    }
+
+    fn under_load(&mut self, elapsed: Duration, cpu_time: Duration) -> UnderLoad {
+        UnderLoad {
+            per_second: self.messages as f64 / elapsed.as_secs_f64(),
+            p50: quantile(&mut self.latencies, 0.5),
+            p99: quantile(&mut self.latencies, 0.99),
+            busy: cpu_time.div_duration_f64(elapsed) * 100.0,
+        }
     }
 }
 
@@ -71,7 +109,7 @@ impl Session {
             Traffic::Broadcast => Box::new(streams::broadcast(&server)),
             Traffic::Bulk => Box::new(streams::bulk(&server)),
             Traffic::Proxy => Box::new(streams::proxy(&server)),
-            Traffic::Churn => Box::new(streams::churn(&server)),
+            Traffic::Churn { protocol, wave } => Box::new(streams::churn(&server, protocol, wave)),
             Traffic::Idle => unreachable!("idle connections carry no load"),
         };
         load(Instant::now() + WARM_UP);
@@ -85,20 +123,20 @@ impl Session {
             load(Instant::now() + WARM_UP);
         }
         let cpu_before = cpu_time_at_rest(server);
-        let mut counter = count_calls.then(|| server.count_system_calls()).flatten();
+        let (calls, waits) = if count_calls {
+            (server.count_system_calls(), server.count_waits())
+        } else {
+            (None, None)
+        };
         let start = Instant::now();
-        let Tally { messages, mut latencies } = load(start + MEASURE);
-        let (elapsed, messages) = (start.elapsed(), messages as f64);
+        let mut tally = load(start + MEASURE);
+        let (elapsed, messages) = (start.elapsed(), tally.messages as f64);
         let cpu_time = cpu_time_at_rest(server) - cpu_before;
+        let each = |counter: Counter| counter.total() as f64 / messages;
         Sample {
             value: cpu_time.as_nanos() as f64 / messages,
-            under_load: Some(UnderLoad {
-                per_second: messages / elapsed.as_secs_f64(),
-                p50: quantile(&mut latencies, 0.5),
-                p99: quantile(&mut latencies, 0.99),
-                busy: cpu_time.div_duration_f64(elapsed) * 100.0,
-            }),
-            calls: counter.as_mut().map(|counter| counter.read().unwrap() as f64 / messages),
+            under_load: Some(tally.under_load(elapsed, cpu_time)),
+            calls: Calls { all: calls.map(each), waits: waits.map(each) },
         }
     }
 }
@@ -112,7 +150,7 @@ fn cpu_time_at_rest(server: &Subject) -> Duration {
 fn connect(address: SocketAddr) -> TcpStream {
     let stream = TcpStream::connect(address).unwrap();
     stream.set_nodelay(true).unwrap();
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(REPLY_TIMEOUT)).unwrap();
     // No TIME_WAIT, which would use up the ports.
     rustix::net::sockopt::set_socket_linger(&stream, Some(Duration::ZERO)).unwrap();
     stream
@@ -149,9 +187,14 @@ impl Queue {
     }
 
     fn wait_for_readable(&mut self) -> impl Iterator<Item = usize> {
-        let patience = Timespec::try_from(PATIENCE).unwrap();
-        let count = epoll::wait(&self.epoll, spare_capacity(&mut self.events), Some(&patience));
-        assert!(count.unwrap() > 0, "no reply");
+        let readable = self.readable_within(REPLY_TIMEOUT);
+        assert!(readable.len() > 0, "no reply");
+        readable
+    }
+
+    fn readable_within(&mut self, timeout: Duration) -> impl ExactSizeIterator<Item = usize> {
+        let timeout = Timespec::try_from(timeout).unwrap();
+        epoll::wait(&self.epoll, spare_capacity(&mut self.events), Some(&timeout)).unwrap();
         self.events.drain(..).map(|event| event.data.u64() as usize)
     }
 }

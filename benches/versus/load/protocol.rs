@@ -8,6 +8,9 @@ const HYPER_RESPONSE: &[u8] = b"HTTP/1.1 200 OK\r\ncontent-length: 5\r\n\r\nhell
 /// `axum::serve` always sends the date, so each `?` stands for any byte.
 const AXUM_RESPONSE: &[u8] = b"HTTP/1.1 200 OK\r\ncontent-type: text/plain; charset=utf-8\r\n\
     content-length: 5\r\ndate: ???, ?? ??? ???? ??:??:?? GMT\r\n\r\nhello";
+const CLOSING_REQUEST: &[u8] = b"GET / HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n\r\n";
+const CLOSING_RESPONSE: &[u8] = b"HTTP/1.1 200 OK\r\ncontent-type: text/plain; charset=utf-8\r\n\
+    content-length: 5\r\nconnection: close\r\ndate: ???, ?? ??? ???? ??:??:?? GMT\r\n\r\nhello";
 
 const FINAL_BINARY_FRAME: u8 = 0x82;
 const IS_MASKED: u8 = 0x80;
@@ -19,17 +22,14 @@ pub enum Protocol {
     LargeEcho,
     Hyper,
     Axum,
+    /// Each request asks axum to close the connection after its reply.
+    AxumClose,
     Lines,
     TlsLines,
     WebSocket,
 }
 
 impl Protocol {
-    /// Whether its servers are in the `libraries` program.
-    pub fn is_of_a_library(self) -> bool {
-        !matches!(self, Self::Echo | Self::LargeEcho | Self::Hyper)
-    }
-
     /// Appends a request and its reply. Where the reply is an echo, `number` is in both.
     #[inline]
     pub fn append(self, number: u128, requests: &mut Vec<u8>, replies: &mut Vec<u8>) {
@@ -46,6 +46,7 @@ impl Protocol {
             }
             Self::Hyper => exchange(HTTP_REQUEST, HYPER_RESPONSE),
             Self::Axum => exchange(HTTP_REQUEST, AXUM_RESPONSE),
+            Self::AxumClose => exchange(CLOSING_REQUEST, CLOSING_RESPONSE),
             Self::Lines | Self::TlsLines => {
                 let letter = |place| b'a' + (number as u64 >> (4 * place)) as u8 % 16;
                 let mut line: [u8; MESSAGE] = std::array::from_fn(letter);
@@ -63,7 +64,7 @@ impl Protocol {
     }
 
     pub fn is_start_of(self, expected: &[u8], received: &[u8]) -> bool {
-        if self != Self::Axum {
+        if !matches!(self, Self::Axum | Self::AxumClose) {
             return expected.starts_with(received);
         }
         // With no early exit, this compiles to vector instructions.

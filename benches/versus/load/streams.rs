@@ -5,7 +5,7 @@ use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
 use std::time::Instant;
 
-use super::{Tally, connect, expect, renumber};
+use super::{Protocol, Tally, connect, expect, renumber};
 use crate::servers::{GREETING, MESSAGE, bulk_block};
 use crate::subject::Subject;
 
@@ -105,24 +105,32 @@ pub fn proxy(server: &Subject) -> impl FnMut(Instant) -> Tally + use<> {
     }
 }
 
-/// Connections come in waves, so that the server finds several each time it wakes. Each is
-/// reset after the server's close has arrived, which leaves no port in TIME_WAIT.
-pub fn churn(server: &Subject) -> impl FnMut(Instant) -> Tally + use<> {
-    const WAVE: usize = 32;
-    let (address, mut counter, mut scratch) = (server.address(), 0, Vec::new());
+/// Opens `wave` connections at a time. In a wide wave, the server finds several each time it
+/// wakes. Each is reset after the server's close has arrived, which leaves no port in TIME_WAIT.
+pub fn churn(
+    server: &Subject,
+    protocol: Protocol,
+    wave: usize,
+) -> impl FnMut(Instant) -> Tally + use<> {
+    let (address, mut counter, mut reply) = (server.address(), 0, Vec::new());
     move |end| {
         let mut tally = Tally::default();
         while Instant::now() < end {
             let ask = |_| {
-                let (start, mut message) = (Instant::now(), [0; MESSAGE]);
+                let (mut request, mut expected) = (Vec::new(), Vec::new());
+                counter += 1;
+                protocol.append(counter, &mut request, &mut expected);
+                let start = Instant::now();
                 let mut stream = connect(address);
-                renumber(&mut message, &mut counter);
-                stream.write_all(&message).unwrap();
-                (stream, message, start)
+                stream.write_all(&request).unwrap();
+                (stream, expected, start)
             };
-            for (mut stream, message, start) in Vec::from_iter((0..WAVE).map(ask)) {
-                expect(&stream, &message, &mut scratch);
-                assert_eq!(stream.read(&mut [0]).unwrap(), 0, "more than one reply");
+            for (mut stream, expected, start) in Vec::from_iter((0..wave).map(ask)) {
+                reply.clear();
+                stream.read_to_end(&mut reply).unwrap();
+                let is_right =
+                    reply.len() == expected.len() && protocol.is_start_of(&expected, &reply);
+                assert!(is_right, "wrong reply: {}", reply.escape_ascii());
                 tally.record(1, start);
             }
         }

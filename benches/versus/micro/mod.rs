@@ -30,15 +30,18 @@ pub enum Micro {
     LocalChannel,
     ArmCancel { live: usize },
     Reset { live: usize },
+    ResetGap,
     Lateness,
     LatenessUnderLoad,
     RemoteWake,
     CrossThread,
+    ManyLoops,
 }
 
 pub fn run(micro: Micro, runtime: &str) -> f64 {
     match micro {
         Micro::Reset { live } => timers::reset(live, runtime),
+        Micro::ResetGap => timers::reset_gap(runtime),
         _ => on_runtime!(runtime, run_on(micro)),
     }
 }
@@ -56,7 +59,10 @@ fn run_on<R: Runtime>(micro: Micro) -> f64 {
         Micro::LatenessUnderLoad => R::run(lateness_under_load::<R>()),
         Micro::RemoteWake => R::run(threads::remote_wake()),
         Micro::CrossThread => R::run(threads::cross_thread()),
-        Micro::Reset { .. } => unreachable!("each runtime has its own call to reset"),
+        Micro::ManyLoops => threads::many_loops::<R>(),
+        Micro::Reset { .. } | Micro::ResetGap => {
+            unreachable!("each runtime has its own call to reset")
+        }
     }
 }
 

@@ -111,3 +111,44 @@ async fn time_resets<T>(timers: &mut [T], push_back: impl Fn(&mut T)) -> f64 {
     };
     time_per_operation(PER_TURN, batch).await
 }
+
+/// A million sleeps share a deadline, and are all pushed back before it. Returns the longest gap
+/// between two polls of a busy task, in microseconds, from the first reset until the old deadline
+/// is well past. Work that the resets left for later shows as such a gap.
+pub fn reset_gap(runtime: &str) -> f64 {
+    match runtime {
+        "aeloop" => Aeloop::run(longest_gap(aeloop::time::sleep_until, |sleep, deadline| {
+            sleep.get_mut().reset(deadline);
+        })),
+        "tokio" => Tokio::run(longest_gap(
+            |deadline| tokio::time::sleep_until(deadline.into()),
+            |sleep, deadline| sleep.reset(deadline.into()),
+        )),
+        other => panic!("unknown runtime {other}"),
+    }
+}
+
+async fn longest_gap<S: Future>(
+    sleep_until: impl Fn(Instant) -> S,
+    reset: impl Fn(Pin<&mut S>, Instant),
+) -> f64 {
+    let deadline = Instant::now() + Duration::from_secs(1);
+    let mut sleeps: Vec<_> = (0..1_000_000).map(|_| Box::pin(sleep_until(deadline))).collect();
+    arm(&mut sleeps).await;
+
+    // The first to be armed is the last to be pushed back, so that it hides the others till then.
+    let mut chunks = sleeps.rchunks_mut(100);
+    let (mut longest, mut last_poll) = (Duration::ZERO, Instant::now());
+    while last_poll < deadline + Duration::from_millis(300) {
+        for sleep in chunks.next().into_iter().flatten() {
+            reset(sleep.as_mut(), Instant::now() + IDLE_TIMEOUT);
+        }
+        wake_self(1, || {}).await;
+        let now = Instant::now();
+        longest = longest.max(now - last_poll);
+        last_poll = now;
+    }
+    assert!(chunks.next().is_none(), "the resets took too long");
+    std::mem::forget(sleeps);
+    longest.as_secs_f64() * 1e6
+}

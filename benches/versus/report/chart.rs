@@ -1,13 +1,16 @@
-//! Draws the ratios, on logarithmic scales.
+//! Draws the ratios and the latencies, on logarithmic scales.
 
 use std::fmt::Write;
 
-use super::{Cell, Row, families, figure};
+use super::{Cell, Figure, Row, families, figure, latency};
 use crate::workloads::{DEPTHS, Section};
 
 const WIDTH: f64 = 760.0;
 const BLUE: &str = "#2f6fb3";
 const ORANGE: &str = "#c9701a";
+const GREEN: &str = "#2c8a4b";
+const PURPLE: &str = "#8a4fb0";
+const COLOURS: [&str; 4] = [BLUE, ORANGE, GREEN, PURPLE];
 const SMALL: &str = r#"font-size="11""#;
 const BOLD: &str = r#"font-weight="bold""#;
 const CENTRED: &str = r#"font-size="11" text-anchor="middle""#;
@@ -20,11 +23,14 @@ struct Canvas {
 }
 
 impl Canvas {
-    fn titled(title: &str, keys: [&str; 2]) -> Self {
+    /// The keys take their colours from `COLOURS`, in order.
+    fn titled(title: &str, keys: &[&str]) -> Self {
         let mut canvas = Self::default();
         canvas.label(16.0, 24.0, r#"font-size="15" font-weight="bold""#, title);
-        for ((key, colour), x) in keys.into_iter().zip([BLUE, ORANGE]).zip([16.0, 240.0]) {
+        let mut x = 16.0;
+        for (key, colour) in keys.iter().zip(COLOURS) {
             canvas.label(x, 46.0, &format!(r#"fill="{colour}""#), &format!("■ {key}"));
+            x += 28.0 + 7.0 * key.len() as f64;
         }
         canvas
     }
@@ -88,11 +94,11 @@ fn draw_workload(canvas: &mut Canvas, top: f64, row: &Row) -> f64 {
 pub fn overview(rows: &[Row]) -> String {
     let mut canvas = Canvas::titled(
         "Cost on another runtime, as a multiple of aeloop's",
-        ["tokio, written the plain way", "the best rival, if another (left of 1x, aeloop loses)"],
+        &["tokio, written the plain way", "the best rival, if another (left of 1x, aeloop loses)"],
     );
     let mut y = 56.0;
     let sections = rows.chunk_by(|first, second| first.workload.section == second.workload.section);
-    for rows in sections.filter(|rows| rows[0].workload.section != Section::Depths) {
+    for rows in sections.filter(|rows| rows[0].workload.section.is_in_overview()) {
         canvas.label(16.0, y + 20.0, BOLD, rows[0].workload.section.title());
         let (top, mut bars) = (y + 26.0, Canvas::default());
         y = rows.iter().fold(top, |y, row| y + draw_workload(&mut bars, y, row));
@@ -146,7 +152,7 @@ fn draw_family(canvas: &mut Canvas, (left, top): (f64, f64), name: &str, rows: &
 pub fn by_depth(rows: &[Row]) -> String {
     let mut canvas = Canvas::titled(
         "Cost on tokio as a multiple of aeloop's, by requests in flight on each connection",
-        ["tokio, written the plain way", "tokio, batched by hand (below 1x, aeloop loses)"],
+        &["tokio, written the plain way", "tokio, batched by hand (below 1x, aeloop loses)"],
     );
     let families = families(rows);
     for (index, (name, rows)) in families.iter().enumerate() {
@@ -155,4 +161,53 @@ pub fn by_depth(rows: &[Row]) -> String {
         draw_family(&mut canvas, corner, name, rows);
     }
     canvas.finish(64.0 + families.len().div_ceil(PANELS_ACROSS) as f64 * PANEL_HEIGHT)
+}
+
+/// The runtimes of the chart of latency, and their keys.
+const CURVES: [(&str, &str); 4] = [
+    ("tokio", "tokio"),
+    ("aeloop", "aeloop"),
+    ("aeloop-early", "aeloop with flush_early"),
+    ("aeloop-spin", "aeloop with spin_before_sleep"),
+];
+
+fn draw_latencies(canvas: &mut Canvas, left: f64, figure: Figure, rows: &[&Row]) {
+    let rate = |row: &Row| f64::from(row.workload.arrivals().unwrap().per_second);
+    let highest_rate = rows.iter().map(|row| rate(row)).fold(0.0, f64::max);
+    let x_of = |row: &Row| left + 40.0 + rate(row) / highest_rate * 184.0;
+    let y_of = |micros: f64| 370.0 - (micros.clamp(50.0, 3200.0) / 50.0).log2() * 46.0;
+    for micros in [50, 100, 200, 400, 800, 1600, 3200] {
+        let y = y_of(micros.into());
+        canvas.line([(left + 40.0, y), (left + PANEL_WIDTH - 14.0, y)], "#e2e2e2", 1);
+        let style = format!(r#"{SMALL} text-anchor="end""#);
+        canvas.label(left + 36.0, y + 4.0, &style, &micros.to_string());
+    }
+    for row in rows {
+        canvas.label(x_of(row), 388.0, CENTRED, &(rate(row) / 1000.0).to_string());
+    }
+    for ((runtime, _), colour) in CURVES.into_iter().zip(COLOURS) {
+        let mut previous = None;
+        for row in rows {
+            let Some(cell) = row.cell(runtime) else { continue };
+            let (x, y) = (x_of(row), y_of(cell.median_of(figure)));
+            if let Some(previous) = previous.replace((x, y)) {
+                canvas.line([previous, (x, y)], colour, 2);
+            }
+            canvas.line([(x - 2.5, y), (x + 2.5, y)], colour, 5);
+        }
+    }
+}
+
+/// How latency grows with the rate of requests, in a panel for each of its figures.
+pub fn by_load(rows: &[Row]) -> String {
+    let title = "Latency in µs of a handler that computes for 50 µs, by load (lower is better)";
+    let mut canvas = Canvas::titled(title, &CURVES.map(|(_, key)| key));
+    let rows: Vec<_> = rows.iter().filter(|row| row.workload.section == Section::Rates).collect();
+    for (column, (name, figure)) in latency::FIGURES.into_iter().enumerate() {
+        let left = 10.0 + column as f64 * PANEL_WIDTH;
+        canvas.label(left + 40.0, 80.0, BOLD, name);
+        draw_latencies(&mut canvas, left, figure, &rows);
+    }
+    canvas.label(WIDTH / 2.0, 408.0, CENTRED, "thousands of requests a second");
+    canvas.finish(420.0)
 }

@@ -2,25 +2,49 @@
 
 use std::iter::once;
 
-use super::{Cell, Row, families, figure};
-use crate::workloads::{DEPTHS, Section};
+use super::{Row, families, figure, latency};
+use crate::programs::OTHER;
+use crate::workloads::DEPTHS;
 
 /// A rival below this is listed as a loss.
 const LEVEL: f64 = 0.97;
 
-fn table(title: &str, headings: &[&str], align: &str, lines: Vec<Vec<String>>) -> String {
-    if lines.is_empty() {
-        return String::new();
-    }
-    let (rule, headings) = (format!("{align}|").repeat(headings.len()), headings.join(" | "));
-    let lines: String = lines.iter().map(|line| format!("| {} |\n", line.join(" | "))).collect();
-    format!("### {title}\n\n| Workload | {headings} |\n|---|{rule}\n{lines}\n")
+pub struct Table {
+    pub title: &'static str,
+    /// Empty if the table has no lines.
+    pub text: String,
 }
 
-fn with_commas(value: f64) -> String {
+impl Table {
+    pub fn new(
+        title: &'static str,
+        headings: &[&str],
+        align: &str,
+        lines: Vec<Vec<String>>,
+    ) -> Self {
+        if lines.is_empty() {
+            return Self { title, text: String::new() };
+        }
+        let (rule, headings) = (format!("{align}|").repeat(headings.len()), headings.join(" | "));
+        let lines: String =
+            lines.iter().map(|line| format!("| {} |\n", line.join(" | "))).collect();
+        Self { title, text: format!("| Workload | {headings} |\n|---|{rule}\n{lines}") }
+    }
+
+    pub fn with_heading(&self) -> String {
+        if self.text.is_empty() {
+            return String::new();
+        }
+        format!("### {}\n\n{}\n", self.title, self.text)
+    }
+}
+
+pub fn with_commas(value: f64) -> String {
     let mut text = figure(value);
     if value >= 999.5 {
-        (1..text.len()).rev().skip(2).step_by(3).for_each(|place| text.insert(place, ','));
+        for place in (1..text.len()).rev().skip(2).step_by(3) {
+            text.insert(place, ',');
+        }
     }
     text
 }
@@ -39,20 +63,14 @@ fn cost(row: &Row) -> String {
     format!("{} {unit}{}", with_commas(row.cells[0].median()), spread.unwrap_or_default())
 }
 
-fn ratio(row: &Row, cell: &Cell) -> String {
-    let ratio = row.ratio(cell);
-    let interval = ratio.interval_text().map(|interval| format!(" <sub>{interval}</sub>"));
-    format!("{}x{}", with_commas(ratio.median), interval.unwrap_or_default())
-}
-
 fn ratio_or_blank(row: &Row, runtime: &str) -> String {
-    row.cell(runtime).map(|cell| ratio(row, cell)).unwrap_or_default()
+    row.cell(runtime).map(|cell| row.ratio(cell).markdown()).unwrap_or_default()
 }
 
 /// Every runtime that these rows have, with aeloop's first and tokio's next.
-fn runtimes(rows: &[Row]) -> Vec<&'static str> {
+pub fn runtimes<'a>(rows: impl IntoIterator<Item = &'a Row>) -> Vec<&'static str> {
     let mut runtimes = Vec::new();
-    for cell in rows.iter().flat_map(|row| &row.cells) {
+    for cell in rows.into_iter().flat_map(|row| &row.cells) {
         if !runtimes.contains(&cell.runtime) {
             runtimes.push(cell.runtime);
         }
@@ -61,17 +79,21 @@ fn runtimes(rows: &[Row]) -> Vec<&'static str> {
     runtimes
 }
 
-fn section(rows: &[Row]) -> String {
+pub fn headings(runtimes: &[&'static str]) -> Vec<&'static str> {
+    runtimes.iter().map(|name| name.trim_start_matches("aeloop-")).collect()
+}
+
+fn section(rows: &[Row]) -> Table {
     let runtimes = runtimes(rows);
     let line = |row| {
         let ratios = runtimes[1..].iter().map(|runtime| ratio_or_blank(row, runtime));
         [name(row), cost(row)].into_iter().chain(ratios).collect()
     };
-    let headings: Vec<_> = runtimes.iter().map(|name| name.trim_start_matches("aeloop-")).collect();
-    table(rows[0].workload.section.title(), &headings, "--:", rows.iter().map(line).collect())
+    let headings = headings(&runtimes);
+    Table::new(rows[0].workload.section.title(), &headings, "--:", rows.iter().map(line).collect())
 }
 
-fn depths(rows: &[Row]) -> String {
+fn depths(rows: &[Row]) -> Table {
     let mut lines = Vec::new();
     for (family, members) in families(rows) {
         for runtime in ["tokio", "tokio-tuned"] {
@@ -83,41 +105,64 @@ fn depths(rows: &[Row]) -> String {
         }
     }
     let headings = DEPTHS.map(|depth| format!("{depth} deep"));
-    table("By depth", &headings.each_ref().map(String::as_str), "--:", lines)
+    Table::new("By depth", &headings.each_ref().map(String::as_str), "--:", lines)
 }
 
-fn from_the_client(rows: &[&Row]) -> String {
-    let line = |row: &&Row| {
-        row.cells[0].samples[0].under_load?;
+fn in_overview(rows: &[Row]) -> impl Iterator<Item = &Row> {
+    rows.iter().filter(|row| row.workload.section.is_in_overview())
+}
+
+fn from_the_client(rows: &[Row]) -> Table {
+    let line = |row: &Row| {
         let rival = row.cell("tokio").or_else(|| row.cell("raw"))?;
         let text = |value: Option<f64>| value.map_or("-".into(), with_commas);
         let pairs = row.cells[0].load_figures().into_iter().zip(rival.load_figures());
         let pairs = pairs.map(|(ours, theirs)| format!("{} / {}", text(ours), text(theirs)));
         Some(once(name(row)).chain(pairs).collect())
     };
-    table(
-        "From the client's side, as aeloop / tokio (or raw, for C)",
-        &["Thousands a second", "p50, µs", "p99, µs", "System calls each", "Server busy, %"],
+    Table::new(
+        "From the client's side",
+        &[
+            "Thousands a second",
+            "p50, µs",
+            "p99, µs",
+            "System calls each",
+            "Server busy, %",
+            "Waits each",
+        ],
         "--:",
-        rows.iter().filter_map(line).collect(),
+        in_overview(rows).filter(|row| row.cells[0].has_load()).filter_map(line).collect(),
     )
 }
 
-fn losses(rows: &[&Row]) -> String {
-    let line = |row: &&Row| {
+pub fn losses(rows: &[Row]) -> Table {
+    let line = |row: &Row| {
         let ahead = row.rivals().filter(|cell| row.ratio(cell).median < LEVEL);
         let ahead: Vec<_> =
-            ahead.map(|cell| format!("{} {}", cell.runtime, ratio(row, cell))).collect();
+            ahead.map(|cell| format!("{} {}", cell.runtime, row.ratio(cell).markdown())).collect();
         (!ahead.is_empty()).then(|| vec![name(row), ahead.join(", ")])
     };
     let heading = format!("Rivals below {LEVEL}x");
-    table("Losses", &[&heading], "---", rows.iter().filter_map(line).collect())
+    Table::new("Losses", &[&heading], "---", in_overview(rows).filter_map(line).collect())
 }
 
-pub fn tables(rows: &[Row]) -> String {
-    let is_usual = |row: &Row| row.workload.section != Section::Depths;
-    let usual: Vec<_> = rows.iter().filter(|row| is_usual(row)).collect();
+/// The cost of another build's aeloop over this one's.
+pub fn other_build(rows: &[Row]) -> Table {
+    let line = |row: &Row| {
+        let ratio = row.ratio(row.cell(OTHER)?);
+        let remark = if ratio.median < LEVEL { "this build is slower" } else { "" };
+        Some(vec![name(row), ratio.markdown(), remark.to_owned()])
+    };
+    Table::new("The other build", &["other", ""], "--:", rows.iter().filter_map(line).collect())
+}
+
+/// The tables that have a heading of the same title in `docs/performance.md`.
+pub fn results(rows: &[Row]) -> Vec<Table> {
     let sections = rows.chunk_by(|first, second| first.workload.section == second.workload.section);
-    let sections = sections.filter(|rows| is_usual(&rows[0])).map(section);
-    sections.chain([depths(rows), from_the_client(&usual), losses(&usual)]).collect()
+    let sections = sections.filter(|rows| rows[0].workload.section.is_in_overview());
+    let mut tables: Vec<_> = sections.map(section).collect();
+    tables.extend([depths(rows), from_the_client(rows)]);
+    tables.extend([latency::against_tokio(rows), latency::spinning(rows)]);
+    tables.retain(|table| !table.text.is_empty());
+    tables
 }

@@ -1,20 +1,45 @@
 //! Samples, and the tables and files made of them.
 
 mod chart;
+mod csv;
+mod latency;
 mod markdown;
+mod publish;
 mod statistics;
 
-use std::fmt::Write;
+use std::fs;
+use std::path::Path;
 use std::time::Duration;
 
+use crate::target_folder;
 use crate::workloads::Workload;
+use markdown::Table;
+pub use publish::publish;
 pub use statistics::{median, quantile};
 
 pub struct Sample {
     /// Lower is better.
     pub value: f64,
     pub under_load: Option<UnderLoad>,
-    pub calls: Option<f64>,
+    pub calls: Calls,
+}
+
+/// The system calls for each message, if they were counted.
+#[derive(Clone, Copy, Default)]
+pub struct Calls {
+    pub all: Option<f64>,
+    /// Those that ask epoll for events.
+    pub waits: Option<f64>,
+}
+
+/// One of the numbers in a sample.
+#[derive(Clone, Copy)]
+enum Figure {
+    Value,
+    PerSecond,
+    P50,
+    P99,
+    Busy,
 }
 
 /// What the load saw.
@@ -30,7 +55,18 @@ pub struct UnderLoad {
 
 impl Sample {
     pub fn of(value: f64) -> Self {
-        Self { value, under_load: None, calls: None }
+        Self { value, under_load: None, calls: Calls::default() }
+    }
+
+    fn get(&self, figure: Figure) -> f64 {
+        let under_load = || self.under_load.expect("the workload has no load");
+        match figure {
+            Figure::Value => self.value,
+            Figure::PerSecond => under_load().per_second,
+            Figure::P50 => under_load().p50,
+            Figure::P99 => under_load().p99,
+            Figure::Busy => under_load().busy,
+        }
     }
 }
 
@@ -39,41 +75,49 @@ pub struct Cell {
     pub runtime: &'static str,
     /// One for each round.
     pub samples: Vec<Sample>,
-    pub calls: Option<f64>,
+    pub calls: Calls,
 }
 
 impl Cell {
     pub fn new(runtime: &'static str) -> Self {
-        Self { runtime, samples: Vec::new(), calls: None }
+        Self { runtime, samples: Vec::new(), calls: Calls::default() }
     }
 
-    fn values(&self) -> Vec<f64> {
-        self.samples.iter().map(|sample| sample.value).collect()
+    fn values(&self, figure: Figure) -> Vec<f64> {
+        self.samples.iter().map(|sample| sample.get(figure)).collect()
+    }
+
+    fn median_of(&self, figure: Figure) -> f64 {
+        median(self.values(figure))
     }
 
     fn median(&self) -> f64 {
-        median(self.values())
+        self.median_of(Figure::Value)
+    }
+
+    fn has_load(&self) -> bool {
+        self.samples[0].under_load.is_some()
     }
 
     /// Half the interquartile range, as a percentage of the median.
     fn spread(&self) -> Option<f64> {
-        let values = &mut self.values();
+        let values = &mut self.values(Figure::Value);
         let range = quantile(values, 0.75) - quantile(values, 0.25);
         (values.len() > 1).then(|| range / self.median().abs() * 50.0)
     }
 
-    /// Thousands a second, p50, p99, system calls each, and the busy percentage.
-    fn load_figures(&self) -> [Option<f64>; 5] {
-        let median_of = |field: fn(UnderLoad) -> f64| {
-            let values = self.samples.iter().map(|sample| sample.under_load.map(field));
-            values.collect::<Option<_>>().map(median)
-        };
+    /// Thousands a second, p50, p99, system calls each, the busy percentage, and waits each.
+    fn load_figures(&self) -> [Option<f64>; 6] {
+        if !self.has_load() {
+            return [None; 6];
+        }
         [
-            median_of(|seen| seen.per_second / 1000.0),
-            median_of(|seen| seen.p50),
-            median_of(|seen| seen.p99),
-            self.calls,
-            median_of(|seen| seen.busy),
+            Some(self.median_of(Figure::PerSecond) / 1000.0),
+            Some(self.median_of(Figure::P50)),
+            Some(self.median_of(Figure::P99)),
+            self.calls.all,
+            Some(self.median_of(Figure::Busy)),
+            self.calls.waits,
         ]
     }
 }
@@ -86,6 +130,19 @@ struct Ratio {
 }
 
 impl Ratio {
+    /// A virtual machine's speed can halve for seconds at a time, so a sample is compared only
+    /// with the other's of the same round.
+    fn of(figure: Figure, theirs: &Cell, ours: &Cell) -> Self {
+        let pairs = theirs.values(figure).into_iter().zip(ours.values(figure));
+        let ratios: Vec<_> = pairs.map(|(theirs, ours)| theirs / ours).collect();
+        Self { median: median(ratios.clone()), interval: statistics::interval_of_median(ratios) }
+    }
+
+    fn markdown(self) -> String {
+        let interval = self.interval_text().map(|interval| format!(" <sub>{interval}</sub>"));
+        format!("{}x{}", markdown::with_commas(self.median), interval.unwrap_or_default())
+    }
+
     fn interval_text(self) -> Option<String> {
         self.interval.map(|[low, high]| format!("{}–{}", figure(low), figure(high)))
     }
@@ -106,12 +163,8 @@ impl Row {
         self.cells.iter().filter(|cell| !cell.runtime.starts_with("aeloop"))
     }
 
-    /// A virtual machine's speed can halve for seconds at a time, so a sample is compared only
-    /// with aeloop's of the same round.
     fn ratio(&self, cell: &Cell) -> Ratio {
-        let pairs = cell.samples.iter().zip(&self.cells[0].samples);
-        let ratios: Vec<_> = pairs.map(|(theirs, ours)| theirs.value / ours.value).collect();
-        Ratio { median: median(ratios.clone()), interval: statistics::interval_of_median(ratios) }
+        Ratio::of(Figure::Value, cell, &self.cells[0])
     }
 }
 
@@ -125,18 +178,22 @@ fn figure(value: f64) -> String {
 }
 
 pub fn print(row: &Row, took: Duration) {
-    const HEADINGS: [&str; 9] =
-        ["median", "spread", "ratio", "95%", "k/s", "p50 us", "p99 us", "syscalls", "busy %"];
-    let width = if row.cells[0].samples[0].under_load.is_some() { HEADINGS.len() } else { 4 };
+    const HEADINGS: [&str; 10] = [
+        "median", "spread", "ratio", "95%", "k/s", "p50 us", "p99 us", "syscalls", "busy %",
+        "waits",
+    ];
+    let width = if row.cells[0].has_load() { HEADINGS.len() } else { 4 };
     let print_line = |name: &str, columns: Vec<Option<String>>| {
-        print!("| {name:<16} |");
-        columns[..width].iter().for_each(|text| print!(" {:>9} |", text.as_deref().unwrap_or("-")));
+        print!("| {name:<22} |");
+        for text in &columns[..width] {
+            print!(" {:>9} |", text.as_deref().unwrap_or("-"));
+        }
         println!();
     };
     let Workload { name, unit, rounds, .. } = &row.workload;
     println!("\n### {name} ({unit}; {rounds} rounds in {took:.1?})\n");
     print_line("runtime", HEADINGS.map(|heading| Some(heading.into())).into());
-    println!("|------------------|{}", "----------:|".repeat(width));
+    println!("|------------------------|{}", "----------:|".repeat(width));
     for cell in &row.cells {
         let ratio = row.ratio(cell);
         let mut columns = vec![
@@ -150,51 +207,40 @@ pub fn print(row: &Row, took: Duration) {
     }
 }
 
-fn summary_csv(rows: &[Row]) -> String {
-    let mut csv = String::from(
-        "workload,runtime,median,unit,ratio,ratio_low,ratio_high,rounds,\
-         thousands_per_second,p50_us,p99_us,system_calls,busy_percent\n",
-    );
-    for row in rows {
-        let Workload { name, unit, rounds, .. } = &row.workload;
-        for cell in &row.cells {
-            let (runtime, median, ratio) = (cell.runtime, cell.median(), row.ratio(cell));
-            let bounds = ratio.interval.map(|[low, high]| format!("{low:.3},{high:.3}"));
-            let (ratio, bounds) = (ratio.median, bounds.unwrap_or(",".into()));
-            let load = cell.load_figures().map(|value| value.map(figure).unwrap_or_default());
-            write!(csv, "{name},{runtime},{median:.2},{unit},{ratio:.3},{bounds},").unwrap();
-            writeln!(csv, "{rounds},{}", load.join(",")).unwrap();
-        }
-    }
-    csv
-}
-
-/// A line for each runtime on each workload. Samples in the same place are of the same round.
-fn samples_csv(rows: &[Row]) -> String {
-    let four_digits = |value: f64| {
-        let decimals = 3.0 - value.abs().max(1.0).log10().floor();
-        format!("{value:.*}", decimals as usize)
-    };
-    let mut csv = String::from("workload,runtime,unit,samples\n");
-    for Row { workload, cells } in rows {
-        for cell in cells {
-            let samples = Vec::from_iter(cell.values().into_iter().map(four_digits)).join(" ");
-            writeln!(csv, "{},{},{},{samples}", workload.name, cell.runtime, workload.unit)
-                .unwrap();
-        }
-    }
-    csv
-}
-
-/// The name and the text of each file that a run leaves.
-pub fn files(rows: &[Row]) -> [(&'static str, String); 5] {
+/// The name and the text of each CSV file and chart.
+fn data_files(rows: &[Row]) -> [(&'static str, String); 5] {
     [
-        ("versus.csv", summary_csv(rows)),
-        ("samples.csv", samples_csv(rows)),
-        ("versus.md", markdown::tables(rows)),
+        ("versus.csv", csv::summary(rows)),
+        ("samples.csv", csv::samples(rows)),
         ("versus.svg", chart::overview(rows)),
         ("depth.svg", chart::by_depth(rows)),
+        ("latency.svg", chart::by_load(rows)),
     ]
+}
+
+fn write(folder: &Path, name: &str, text: &str) -> Result<(), String> {
+    let path = folder.join(name);
+    fs::write(&path, text).map_err(|error| format!("{}: {error}", path.display()))
+}
+
+/// Prints the tables that sum up several rows, and writes every table and chart to `target/`.
+pub fn finish(rows: &[Row]) -> Result<(), String> {
+    let other_build = markdown::other_build(rows);
+    println!();
+    for table in [&latency::against_tokio(rows), &latency::spinning(rows), &other_build] {
+        print!("{}", table.with_heading());
+    }
+    let mut tables = markdown::results(rows);
+    tables.extend([markdown::losses(rows), other_build]);
+    write(
+        target_folder(),
+        "versus.md",
+        &String::from_iter(tables.iter().map(Table::with_heading)),
+    )?;
+    for (name, text) in data_files(rows) {
+        write(target_folder(), name, &text)?;
+    }
+    Ok(())
 }
 
 /// The rows of each family, from the shallowest.

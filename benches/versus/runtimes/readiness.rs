@@ -43,7 +43,7 @@ impl Runtime for Aeloop {
     type Stream = aeloop::net::TcpStream;
 
     fn block_on<F: Future>(future: F) -> F::Output {
-        aeloop::EventLoop::new().unwrap().block_on(future)
+        crate::mode::builder().build().unwrap().block_on(future)
     }
 
     fn spawn(future: impl Future<Output = ()> + 'static) -> impl Future + 'static {

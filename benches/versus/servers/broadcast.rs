@@ -32,10 +32,10 @@ pub fn through_writers(listener: TcpListener) {
     Aeloop::run(async move {
         let listener = Aeloop::listen(listener);
         let subscribers = Rc::new(RefCell::new(Vec::<(_, aeloop::net::Writer)>::new()));
-        let (publisher, audience) =
+        let (publisher, readers) =
             (accept_and_greet::<Aeloop>(&listener).await, Rc::clone(&subscribers));
         Aeloop::detach(for_each_message(publisher, move |message| {
-            for (_, writer) in audience.borrow().iter() {
+            for (_, writer) in readers.borrow().iter() {
                 writer.write_shared(Rc::clone(&message)).unwrap();
             }
         }));
@@ -51,10 +51,10 @@ pub fn through_channels<R: Runtime>(listener: TcpListener) {
     R::run(async move {
         let listener = R::listen(listener);
         let subscribers = Rc::new(RefCell::new(Vec::<mpsc::UnboundedSender<Rc<[u8]>>>::new()));
-        let (publisher, audience) =
+        let (publisher, readers) =
             (accept_and_greet::<R>(&listener).await, Rc::clone(&subscribers));
         R::detach(for_each_message(publisher, move |message| {
-            for sender in audience.borrow().iter() {
+            for sender in readers.borrow().iter() {
                 sender.unbounded_send(Rc::clone(&message)).unwrap();
             }
         }));

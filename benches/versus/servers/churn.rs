@@ -24,7 +24,7 @@ pub fn with_tasks<R: Runtime>(listener: TcpListener) {
 }
 
 pub fn with_callbacks(listener: TcpListener) {
-    let el = aeloop::EventLoop::new().unwrap();
+    let el = crate::mode::builder().build().unwrap();
     let on_accept = |_: &_, stream: aeloop::net::TcpStream, _| {
         stream.on_data(|_, conn, data| {
             conn.write_all(data)?;

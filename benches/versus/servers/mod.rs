@@ -7,11 +7,13 @@
 //! - bulk: 256 KiB writes, for ever;
 //! - churn: one message is sent back, and the server closes;
 //! - proxy: the first two connections are joined;
-//! - datagrams: each is sent back.
+//! - datagrams: each is sent back;
+//! - computing: each request is sent back, after the work that it asks for.
 
 mod broadcast;
 mod callbacks;
 mod churn;
+pub mod computing;
 mod datagrams;
 mod http;
 mod native;
@@ -59,9 +61,9 @@ pub fn serve(traffic: Traffic, runtime: &str) {
         ("tokio", Traffic::Proxy) => proxy::on_tokio(listener),
         ("aeloop", Traffic::Broadcast) => broadcast::through_writers(listener),
         (_, Traffic::Broadcast) => on_runtime!(runtime, through_channels(listener)),
-        ("aeloop-callbacks", Traffic::Churn) => churn::with_callbacks(listener),
-        ("raw", Traffic::Churn) => churn::on_epoll(listener),
-        (_, Traffic::Churn) => on_runtime!(runtime, with_tasks(listener)),
+        ("aeloop-callbacks", Traffic::Churn { .. }) => churn::with_callbacks(listener),
+        ("raw", Traffic::Churn { .. }) => churn::on_epoll(listener),
+        (_, Traffic::Churn { .. }) => on_runtime!(runtime, with_tasks(listener)),
         ("aeloop", Traffic::FanOut | Traffic::Idle) => native::with_tasks(traffic, listener),
         ("aeloop-callbacks", _) => native::with_callbacks(traffic, listener),
         ("tokio-tuned", Traffic::Bulk) => on_runtime!("tokio", serve_plainly(traffic, listener)),

@@ -5,11 +5,11 @@ use std::cell::RefCell;
 use std::io;
 use std::rc::Rc;
 
-use aeloop::EventLoop;
 use aeloop::net::{Connection, TcpListener, TcpStream, Writer};
 
 use super::{GREETING, MESSAGE, bulk_block, is_large_echo};
 use crate::load::Traffic;
+use crate::mode;
 
 /// Everyone who has connected, the publisher first.
 #[derive(Clone, Default)]
@@ -37,7 +37,7 @@ fn echo(data: &[u8], write: impl Fn(&[u8]) -> io::Result<()>) -> io::Result<usiz
 }
 
 pub fn with_tasks(traffic: Traffic, listener: std::net::TcpListener) {
-    EventLoop::new().unwrap().block_on(async {
+    mode::builder().build().unwrap().block_on(async {
         let (listener, channel) = (TcpListener::from_std(listener).unwrap(), Channel::default());
         while let Ok((mut stream, _)) = listener.accept().await {
             if traffic == Traffic::FanOut {
@@ -61,7 +61,7 @@ pub fn with_tasks(traffic: Traffic, listener: std::net::TcpListener) {
 }
 
 pub fn with_callbacks(traffic: Traffic, listener: std::net::TcpListener) {
-    let (el, channel) = (EventLoop::new().unwrap(), Channel::default());
+    let (el, channel) = (mode::builder().build().unwrap(), Channel::default());
     let on_accept = move |_: &_, stream: TcpStream, _| match traffic {
         Traffic::FanOut => {
             let channel = channel.join(&stream);

@@ -9,7 +9,7 @@ use hyper::rt;
 use hyper::server::conn::http1;
 use hyper_util::service::TowerToHyperService;
 
-use crate::Flush;
+use super::Flush;
 
 pub fn router() -> Router {
     // `with_state` builds the routes now, as `axum::serve` does, and not for each request.

@@ -10,7 +10,7 @@ use futures::{Sink, SinkExt, Stream, StreamExt};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::codec::{Framed, LinesCodec};
 
-use crate::Flush;
+use super::Flush;
 
 async fn echo<M, E: Debug>(
     mut peer: impl Stream<Item = Result<M, E>> + Sink<M, Error = E> + Unpin,
