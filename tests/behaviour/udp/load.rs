@@ -142,3 +142,53 @@ fn a_batched_socket_keeps_little_memory_resident() {
         assert!(each < 256, "{each} KiB are resident for each socket");
     });
 }
+
+#[test]
+fn flush_early_sends_the_queue_between_tasks_unless_the_barrier_is_on() {
+    for (flushes_early, has_barrier) in [(true, false), (false, false), (true, true)] {
+        each_builder(move |builder| {
+            let builder = builder.flush_early(flushes_early).output_barrier(has_barrier);
+            let el = builder.manual_clock(true).build().unwrap();
+            let ((socket, _), (peer, address), sends_seen) = (socket(true), peer(), Log::new());
+            for index in 0..3 {
+                spawn(with!(socket, sends_seen => async move {
+                    let el = aeloop::Handle::current();
+                    queue(&socket, &[index, 0], address);
+                    el.advance(ms(1));
+                    queue(&socket, &[index, 1], address);
+                    sends_seen.push(el.stats().sends > 0);
+                }));
+            }
+            el.run().unwrap();
+            let is_early = flushes_early && !has_barrier;
+            assert_eq!(sends_seen.take(), [false, is_early, is_early]);
+            for index in 0..3 {
+                assert_eq!([next(&peer), next(&peer)], [[index, 0], [index, 1]]);
+            }
+            assert!(is_silent(&peer));
+        });
+    }
+}
+
+#[test]
+fn flush_early_keeps_the_batching_of_quick_tasks() {
+    each_builder(|builder| {
+        let el = builder.flush_early(true).manual_clock(true).build().unwrap();
+        let ((socket, _), (_peer, address)) = (socket(true), peer());
+        let mut flushes = 0;
+        for _ in 0..100 {
+            let sends_seen = Log::new();
+            for _ in 0..20 {
+                spawn(with!(socket, sends_seen => async move {
+                    queue(&socket, b"x", address);
+                    sends_seen.push(aeloop::Handle::current().stats().sends);
+                }));
+            }
+            el.run().unwrap();
+            let mut sends_seen = sends_seen.take();
+            sends_seen.dedup();
+            flushes += sends_seen.len();
+        }
+        assert!(flushes <= 110, "{flushes} flushes for 100 rounds");
+    });
+}
