@@ -143,6 +143,9 @@ impl<T> Async<T> {
 
     /// Waits for a poll to report the descriptor writable.
     ///
+    /// A write may still block, and the loop cannot see that. To retry a write without spinning,
+    /// use [`write_with`](Self::write_with).
+    ///
     /// # Errors
     ///
     /// If the loop has shut down.

@@ -8,14 +8,13 @@ mod transmit;
 
 use std::cell::{Cell, RefCell};
 use std::fmt;
-use std::future::poll_fn;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::task::{Context, Poll};
 
 use super::{ToSocketAddrs, addr};
-use crate::event_loop::{Cost, Handle};
+use crate::event_loop::Handle;
 use crate::insight::Report;
 use crate::io::Async;
 use crate::sys::datagram::{self, Receive, Received};
@@ -36,7 +35,8 @@ use read_ahead::ReadAhead;
 ///
 /// # Cancel safety
 ///
-/// Dropping a receive loses no datagram, and a dropped send has sent nothing.
+/// Dropping a receive loses no datagram, and a dropped send has sent nothing. That holds for
+/// `read_with` and `write_with` too.
 ///
 /// ```
 /// use aeloop::net::UdpSocket;
@@ -199,8 +199,6 @@ impl UdpSocket {
     /// Fixes the peer of [`send`](Self::send) and [`recv`](Self::recv). A name is resolved
     /// off the loop. Queued datagrams leave first, so that they reach the peer they were for.
     pub async fn connect(&self, address: impl ToSocketAddrs) -> io::Result<()> {
-        // Nothing below has to wait, so a loop of calls would otherwise never yield.
-        poll_fn(|cx| self.el().tasks().budgeted(cx, Cost::SystemCall, |_| Poll::Ready(()))).await;
         let addresses: Vec<_> = addr::lookup_host(address).await?.collect();
         self.queue_emptied().await;
         self.io.get_ref().connect(&*addresses)
@@ -269,9 +267,9 @@ impl UdpSocket {
     ///
     /// # Errors
     ///
-    /// If `operation` fails or the loop has shut down. With [`InvalidInput`](ErrorKind::InvalidInput)
-    /// if a [batched](Self::set_batched) socket has received datagrams ahead, which `operation`
-    /// would skip. Only this type's own receives and peeks read ahead.
+    /// If `operation` fails or the loop has shut down. The error is
+    /// [`InvalidInput`](ErrorKind::InvalidInput) if a [batched](Self::set_batched) socket holds
+    /// datagrams that an earlier receive or peek read ahead, as `operation` would skip them.
     ///
     /// ```
     /// use rustix::net::{RecvFlags, recv};
