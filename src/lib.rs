@@ -126,7 +126,7 @@ pub use task::spawn;
 pub use watch::{Ready, Watch, wait};
 
 #[cfg(doctest)]
-#[doc = include_str!("../README.md")]
+#[cfg_attr(feature = "axum", doc = include_str!("../README.md"))]
 #[doc = include_str!("../docs/output.md")]
 #[doc = include_str!("../docs/stalls.md")]
 #[doc = include_str!("../docs/testing.md")]

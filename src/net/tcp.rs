@@ -345,7 +345,7 @@ impl TcpStream {
     pub fn set_keepalive(&self, idle: Option<Duration>) -> io::Result<()> {
         // Linux refuses an idle time below one second or above this.
         const LONGEST: Duration = Duration::from_secs(i16::MAX as u64);
-        let socket = SockRef::from(self);
+        let socket = SockRef::from(self.socket());
         match idle.map(|idle| idle.clamp(Duration::from_secs(1), LONGEST)) {
             Some(idle) => socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(idle)),
             None => socket.set_keepalive(false),
