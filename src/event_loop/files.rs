@@ -128,6 +128,7 @@ impl Handle {
             count = events.len() + self.core.injected.borrow().len();
             for &(token, ready) in &events {
                 self.flush_if_due();
+                super::guest::before_dispatch();
                 self.dispatch(token, ready);
             }
             events.clear();

@@ -35,6 +35,7 @@ thread_local! {
     static HOST_BUDGET: Cell<Option<&'static HostBudget>> = const { Cell::new(None) };
     /// True during a turn, whose callbacks are not tasks of the host and so spend no budget.
     static IS_IN_TURN: Cell<bool> = const { Cell::new(false) };
+    static BEFORE_DISPATCH: Cell<Option<fn()>> = const { Cell::new(None) };
 }
 
 impl Handle {
@@ -53,6 +54,11 @@ impl Handle {
             self.core.guest.trusts_short_reads.set(false);
             HOST_BUDGET.set(outer);
         })
+    }
+
+    /// Until the guard is dropped, the host's turns call `hook` before each ready descriptor.
+    pub(crate) fn call_before_each_dispatch(&self, hook: fn()) -> impl Drop {
+        scopeguard::guard(BEFORE_DISPATCH.replace(Some(hook)), |outer| BEFORE_DISPATCH.set(outer))
     }
 
     /// Takes a [`turn`](Self::turn). `has_events` says whether the host has seen
@@ -127,6 +133,15 @@ impl Handle {
             let _running = self.start_running();
             self.close(panics);
         }
+    }
+}
+
+#[inline]
+pub(super) fn before_dispatch() {
+    if let Some(hook) = BEFORE_DISPATCH.get()
+        && IS_IN_TURN.get()
+    {
+        hook();
     }
 }
 

@@ -143,6 +143,42 @@ fn all_that_a_poll_wakes_runs_before_the_next_hooks_and_flush() {
     });
 }
 
+/// Three slow tasks of tokio's each answer a request that came in the same poll. Returns how many
+/// sends each saw when it began.
+fn sends_seen_by_slow_tasks(builder: aeloop::Builder) -> Vec<u64> {
+    let el = builder.flush_early(true).build().unwrap();
+    let seen = Log::new();
+    block_on(&el, async {
+        let (streams, mut peers): (Vec<_>, Vec<_>) = (0..3).map(|_| local_stream()).unzip();
+        let answer = |mut stream: aeloop::net::UnixStream| {
+            on_tokio(with!(seen => async move {
+                stream.read_exact(&mut [0]).await.unwrap();
+                seen.push(Handle::current().stats().sends);
+                thread::sleep(ms(2));
+                stream.write_all(b"y").await.unwrap();
+                pending::<()>().await;
+            }))
+        };
+        let _tasks: Vec<_> = streams.into_iter().map(answer).collect();
+        let_the_loop_sleep().await;
+        for peer in &mut peers {
+            peer.write_all(b"x").unwrap();
+        }
+        while el.stats().sends < 3 {
+            let_the_loop_sleep().await;
+        }
+    });
+    seen.take()
+}
+
+#[test]
+fn flush_early_sends_between_the_tasks_that_a_poll_woke_unless_there_is_a_barrier() {
+    each_builder(|builder| assert_eq!(sends_seen_by_slow_tasks(builder), [0, 1, 2]));
+    each_builder(|builder| {
+        assert_eq!(sends_seen_by_slow_tasks(builder.output_barrier(true)), [0, 0, 0]);
+    });
+}
+
 #[test]
 fn the_barrier_holds_what_a_task_of_tokio_writes() {
     each_builder(|builder| {

@@ -24,6 +24,7 @@ use std::{io, panic};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
+use super::groups::{self, Groups};
 use super::stretch::{StretchTimer, park_count};
 use super::{budget, nested_poll};
 use crate::event_loop::Handle;
@@ -54,6 +55,7 @@ pub(super) async fn run<F: Future>(
 ) -> io::Result<F::Output> {
     let root = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
     let _guest = el.become_guest(&budget::HOST_BUDGET, nested_poll::signals_every_arrival());
+    let _groups = el.flushes_early().then(|| el.call_before_each_dispatch(groups::before_dispatch));
     let driver = Rc::new(Driver::new(el, root, origin)?);
     DRIVER.set(Some(Rc::clone(&driver)));
     let serial = el.serial();
@@ -143,6 +145,7 @@ enum NextTurn {
 pub(super) struct Driver {
     pub(super) el: Handle,
     pub(super) stretch: StretchTimer,
+    pub(super) groups: Groups,
     main: Arc<MainWaker>,
     turn_task: RefCell<Waker>,
     poll_fd: AsyncFd<OwnedFd>,
@@ -172,6 +175,7 @@ impl Driver {
         Ok(Self {
             el: el.clone(),
             stretch: StretchTimer::new(el, origin),
+            groups: Groups::default(),
             main: Arc::new(MainWaker { flags: MainWaker::WOKEN.into(), root }),
             turn_task: RefCell::new(Waker::noop().clone()),
             poll_fd,
@@ -290,7 +294,7 @@ impl Driver {
     /// Returns how many things the turn ran.
     fn take_turn(&self, now: Instant) -> io::Result<usize> {
         self.stretch.end(&self.el);
-        self.last_turn_at.set(now);
+        self.groups.begin_turn(&self.el, now - self.last_turn_at.replace(now));
         let _budget = budget::refill_for_each_task();
         let turn = self.el.turn_as_guest(self.has_events.take())?;
         self.had_due_timer.set(turn.had_due_timer);

@@ -9,6 +9,7 @@
 
 mod budget;
 mod driver;
+mod groups;
 mod io;
 mod nested_poll;
 mod runtime;

@@ -7,6 +7,9 @@ use super::{Handle, Registration};
 use crate::sys::{EventList, Events};
 
 #[inline]
+pub(super) fn before_dispatch() {}
+
+#[inline]
 pub(super) fn refill_host_budget() {}
 
 #[inline]
