@@ -85,14 +85,16 @@ extern "C" fn aeMain(el: Loop) {
 
 #[unsafe(no_mangle)]
 extern "C" fn aeStop(el: Loop) {
-    el.apply(|ae| ae.stop.store(true, Release));
+    el.apply(|ae| ae.status.is_stopped.store(true, Release));
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn aeProcessEvents(el: Loop, bits: c_int) -> c_int {
     el.call(ERR, |ae| {
-        let flags: Flags =
-            FLAGS.into_iter().filter(|(bit, _)| bits & bit != 0).map(|(_, flag)| flag).collect();
+        let mut flags = Flags::empty();
+        for (bit, flag) in FLAGS {
+            flags.set(flag, bits & bit != 0);
+        }
         if !flags.intersects(Flags::FILES | Flags::TIMERS) {
             return Ok(0);
         }
@@ -102,7 +104,7 @@ extern "C" fn aeProcessEvents(el: Loop, bits: c_int) -> c_int {
 
 #[unsafe(no_mangle)]
 extern "C" fn aeSetDontWait(el: Loop, on: c_int) {
-    el.apply(|ae| ae.dont_wait.store(on != 0, Relaxed));
+    el.apply(|ae| ae.status.dont_wait.store(on != 0, Relaxed));
 }
 
 #[unsafe(no_mangle)]

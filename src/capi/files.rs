@@ -3,14 +3,14 @@
 use std::ffi::{c_int, c_void};
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{io, mem};
 
 use rustix::io::Errno;
 
 use super::{Data, aeEventLoop, stalls};
 use crate::event_loop::Handle;
+use crate::event_loop::foreign::Status;
 use crate::insight::Work;
 use crate::sys::{self, Backend, Events, Poller, Process, Stopwatch, Token};
 
@@ -87,14 +87,18 @@ struct Table {
 
 pub(super) struct FileEvents {
     table: Mutex<Table>,
-    // These two mirror the table, so that a turn can read them without taking the lock.
-    count: AtomicUsize,
-    has_disabled: AtomicBool,
+    /// Its fields for descriptors change only while the table is locked.
+    status: Arc<Status>,
 }
 
 impl FileEvents {
     /// `poller` must stay open until `close`, or until `take_new_poller` replaces it.
-    pub(super) fn new(setsize: usize, poller: &Poller, clock: Stopwatch) -> io::Result<Self> {
+    pub(super) fn new(
+        setsize: usize,
+        poller: &Poller,
+        clock: Stopwatch,
+        status: Arc<Status>,
+    ) -> io::Result<Self> {
         let table = Table {
             entries: Vec::new(),
             setsize,
@@ -106,7 +110,7 @@ impl FileEvents {
             new_poller: None,
             clock,
         };
-        Ok(Self { table: Mutex::new(table), count: 0.into(), has_disabled: false.into() })
+        Ok(Self { table: Mutex::new(table), status })
     }
 
     #[inline]
@@ -114,8 +118,8 @@ impl FileEvents {
         self.table.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(super) fn count(&self) -> usize {
-        self.count.load(Relaxed)
+    fn count(&self) -> usize {
+        self.status.descriptors.load(Relaxed)
     }
 
     pub(super) fn setsize(&self) -> usize {
@@ -183,7 +187,7 @@ impl FileEvents {
             table.entries.resize(index + 1, None);
         }
         table.entries[index] = Some(entry);
-        self.count.store(self.count() + usize::from(old.is_none()), Relaxed);
+        self.status.descriptors.store(self.count() + usize::from(old.is_none()), Relaxed);
         Ok(())
     }
 
@@ -200,7 +204,7 @@ impl FileEvents {
         }
         let is_last = entry.mask.events().is_empty();
         table.entries[fd as usize] = (!is_last).then_some(entry);
-        self.count.store(self.count() - usize::from(is_last), Relaxed);
+        self.status.descriptors.store(self.count() - usize::from(is_last), Relaxed);
     }
 
     /// Calls the read handler and then the write handler, or the reverse under `AE_BARRIER`. Each
@@ -218,7 +222,7 @@ impl FileEvents {
         let call = |handler: FileProc, Data(data)| {
             // SAFETY: the program registered this handler with this data.
             let call = move || unsafe { handler(ae, token.index() as c_int, data, ready.bits()) };
-            stalls::time(el, Work::Handler, handler as _, call).report(el);
+            stalls::run(el, Work::Handler, handler as _, call);
         };
         let Some(mut entry) = self.lock().find(token) else { return };
         let (first, second) = if entry.mask.contains(Mask::BARRIER) {
@@ -253,23 +257,15 @@ impl FileEvents {
             table.disabled =
                 entries.filter(|entry| entry.is_disabled).map(|entry| entry.token).collect();
         }
-        self.has_disabled.store(true, Relaxed);
+        self.status.has_disabled.store(true, Relaxed);
     }
 
-    #[inline]
     pub(super) fn enable_all(&self) {
-        if self.has_disabled.load(Relaxed) {
-            self.enable_disabled();
-        }
-    }
-
-    #[cold]
-    fn enable_disabled(&self) {
         let table = &mut *self.lock();
         for token in mem::take(&mut table.disabled) {
             table.set_disabled(token, false);
         }
-        self.has_disabled.store(false, Relaxed);
+        self.status.has_disabled.store(false, Relaxed);
     }
 
     /// In a forked child, returns a poller of the child's own, with these events registered.
@@ -290,7 +286,7 @@ impl FileEvents {
                 let _ = table.control(entry.token, entry.armed(), Events::empty());
             }
         }
-        self.count.store(0, Relaxed);
+        self.status.descriptors.store(0, Relaxed);
     }
 }
 

@@ -18,8 +18,8 @@ use std::ffi::c_void;
 use std::io::ErrorKind;
 use std::panic::Location;
 use std::sync::Arc;
+use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicPtr};
 use std::{fmt, io, mem, ptr};
 
 use files::FileEvents;
@@ -27,11 +27,11 @@ use runner::Runner;
 use rustix::io::Errno;
 use timers::TimeEvents;
 
-use crate::event_loop::foreign::Program;
+use crate::event_loop::foreign::{Program, Status};
 use crate::event_loop::{Builder, EventLoop, Flags, Handle, Phase};
 use crate::insight::Work;
 use crate::sys::{Backend, Events, PollWaker, Poller, Token};
-use crate::tables::clock::{Clock, Nanos};
+use crate::tables::clock::Clock;
 
 type HookProc = unsafe extern "C" fn(*mut aeEventLoop);
 
@@ -53,12 +53,11 @@ pub struct aeEventLoop {
     /// Zeroed at creation, and never touched again by the library. Atomics allow the program to
     /// write here while Rust has a reference to the loop.
     program_words: [AtomicPtr<c_void>; PROGRAM_WORDS],
-    // Any thread may use the next five fields. No callback runs while their locks are held.
+    // Any thread may use the next four fields. No callback runs while their locks are held.
     files: FileEvents,
     timers: TimeEvents,
     hooks: [AtomicPtr<()>; 2],
-    stop: AtomicBool,
-    dont_wait: AtomicBool,
+    status: Arc<Status>,
     /// Only one thread at a time may use the runner.
     runner: Runner,
 }
@@ -172,16 +171,17 @@ impl aeEventLoop {
     fn new(setsize: usize) -> io::Result<Arc<Self>> {
         let (clock, poll_waker) = (Clock::new(false), PollWaker::default());
         let poller = Poller::new(Backend::Native, clock.real)?;
+        let status = Arc::<Status>::default();
         let ae = Arc::new(Self {
             program_words: Default::default(),
-            files: FileEvents::new(setsize, &poller, clock.real)?,
-            timers: TimeEvents::new(clock.real),
+            files: FileEvents::new(setsize, &poller, clock.real, Arc::clone(&status))?,
+            timers: TimeEvents::new(clock.real, Arc::clone(&status)),
             hooks: Default::default(),
-            stop: AtomicBool::new(false),
-            dont_wait: AtomicBool::new(false),
+            status: Arc::clone(&status),
             runner: Runner::new(poll_waker.clone()),
         });
-        let el = EventLoop::for_foreign(Box::new(Arc::clone(&ae)), clock, poller, poll_waker)?;
+        let el =
+            EventLoop::for_foreign(Box::new(Arc::clone(&ae)), status, clock, poller, poll_waker)?;
         ae.runner.claim()?.install(el);
         Ok(ae)
     }
@@ -245,7 +245,7 @@ impl aeEventLoop {
             self.set_hook(Phase::BeforeSleep, None);
         }
         self.set_hook(Phase::AfterSleep, None);
-        self.dont_wait.store(false, Relaxed);
+        self.status.dont_wait.store(false, Relaxed);
         if !claim.is_tied() {
             // A forked child frees its copy only after taking it over. If that fails, it leaks.
             let _ = claim.prepare(&el, &self.files);
@@ -265,7 +265,7 @@ impl Program for Arc<aeEventLoop> {
         if let Some(hook) = hook {
             let ae = self.as_ptr();
             // SAFETY: the program registered this hook for this loop.
-            stalls::time(el, Work::Hook, hook as _, move || unsafe { hook(ae) }).report(el);
+            stalls::run(el, Work::Hook, hook as _, move || unsafe { hook(ae) });
         }
     }
 
@@ -275,22 +275,6 @@ impl Program for Arc<aeEventLoop> {
 
     fn run_timers(&self, el: &Handle) -> usize {
         self.timers.run(self.as_ptr(), el)
-    }
-
-    fn descriptors(&self) -> usize {
-        self.files.count()
-    }
-
-    fn next_deadline(&self) -> Nanos {
-        self.timers.next_deadline()
-    }
-
-    fn dont_wait(&self) -> bool {
-        self.dont_wait.load(Relaxed)
-    }
-
-    fn stop(&self) -> &AtomicBool {
-        &self.stop
     }
 
     fn disable(&self, token: Token) {

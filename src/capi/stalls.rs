@@ -23,7 +23,23 @@ impl Stall {
     }
 }
 
-/// Runs `call`, which calls the program's `function`, and times it if the monitor is on.
+/// Runs `call`, which calls the program's `function`. If the monitor is on, it reports a stall.
+#[inline]
+pub(super) fn run(el: &Handle, kind: Work, function: *const c_void, call: impl FnOnce()) {
+    if el.foreign_stall_monitor().is_some() {
+        time_and_report(el, kind, function, call);
+    } else {
+        call();
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn time_and_report(el: &Handle, kind: Work, function: *const c_void, call: impl FnOnce()) {
+    time(el, kind, function, call).report(el);
+}
+
+/// Like `run`, but leaves it to the caller to report the stall.
 #[inline]
 pub(super) fn time(el: &Handle, kind: Work, function: *const c_void, call: impl FnOnce()) -> Stall {
     match el.foreign_stall_monitor() {

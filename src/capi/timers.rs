@@ -3,15 +3,16 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ffi::{c_int, c_longlong, c_void};
 use std::io;
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use rustix::io::Errno;
 
 use super::stalls::{self, Stall};
 use super::{Data, aeEventLoop};
 use crate::event_loop::Handle;
+use crate::event_loop::foreign::Status;
 use crate::insight::Work;
 use crate::sys::Stopwatch;
 use crate::tables::clock::{NEVER, Nanos};
@@ -66,33 +67,30 @@ struct Table {
 pub(super) struct TimeEvents {
     table: Mutex<Table>,
     clock: Stopwatch,
-    // These two mirror the table, so that a turn can read them without taking the lock.
-    next_deadline: AtomicU64,
+    /// Its `next_deadline` changes only while the table is locked.
+    status: Arc<Status>,
+    /// The length of the table's `deleted`, so that a turn can read it without the lock.
     deleted: AtomicUsize,
 }
 
 impl TimeEvents {
-    pub(super) fn new(clock: Stopwatch) -> Self {
+    pub(super) fn new(clock: Stopwatch, status: Arc<Status>) -> Self {
         let table = Table {
             timers: TimerTable::new(),
             keys: BTreeMap::new(),
             deleted: VecDeque::new(),
             is_closed: false,
         };
-        Self { table: Mutex::new(table), clock, next_deadline: NEVER.into(), deleted: 0.into() }
+        Self { table: Mutex::new(table), clock, status, deleted: 0.into() }
     }
 
     fn edit<R>(&self, change: impl FnOnce(&mut Table) -> R) -> R {
         let table = &mut *self.table.lock().unwrap_or_else(PoisonError::into_inner);
         let result = change(table);
         table.timers.shrink();
-        self.next_deadline.store(table.timers.next_deadline().unwrap_or(NEVER), Relaxed);
+        self.status.next_deadline.store(table.timers.next_deadline().unwrap_or(NEVER), Relaxed);
         self.deleted.store(table.deleted.len(), Relaxed);
         result
-    }
-
-    pub(super) fn next_deadline(&self) -> Nanos {
-        self.next_deadline.load(Relaxed)
     }
 
     /// The deadline that is `milliseconds` from now. A negative delay counts as zero.
@@ -138,7 +136,7 @@ impl TimeEvents {
     #[inline]
     pub(super) fn run(&self, ae: *mut aeEventLoop, el: &Handle) -> usize {
         let mut count = 0;
-        let deadline = self.next_deadline();
+        let deadline = self.status.next_deadline.load(Relaxed);
         if deadline != NEVER
             && let now = self.clock.nanos()
             && deadline <= now
@@ -153,26 +151,44 @@ impl TimeEvents {
 
     #[inline(never)]
     fn run_due(&self, ae: *mut aeEventLoop, el: &Handle, now: Nanos) -> usize {
-        self.edit(|table| table.timers.begin_pass(now));
+        // Each flush comes before its timer starts, so that no timer is lost if the flush panics.
+        el.flush_if_due();
+        let mut next = self.edit(|table| {
+            table.timers.begin_pass(now);
+            table.start_next()
+        });
         let mut count = 0;
-        while let Some((key, timer)) = self.edit(Table::start_next) {
-            let mut delay = NO_MORE;
-            let stall = stalls::time(el, Work::Timer, timer.callback as _, || {
-                // SAFETY: the program registered this callback with this data.
-                delay = unsafe { (timer.callback)(ae, key.id as c_longlong, timer.data.0) };
-            });
-            let next = (delay != NO_MORE).then(|| self.after(delay.into()));
-            let lives_on = self.edit(|table| table.finish(key, next));
-            if !lives_on && let Some(finalizer) = timer.finalizer() {
-                let finalizer_stall = finalizer.call_timed(ae, el);
-                stall.report(el);
-                finalizer_stall.report(el);
-            } else {
-                stall.report(el);
-            }
+        while let Some((key, timer)) = next {
             count += 1;
+            let is_last = self.run_one(ae, el, key, timer);
+            if is_last {
+                break;
+            }
+            el.flush_if_due();
+            next = self.edit(Table::start_next);
         }
         count
+    }
+
+    /// Runs a timer that has been started. Returns whether it was the last of the pass, which
+    /// saves taking the lock again to find that out.
+    fn run_one(&self, ae: *mut aeEventLoop, el: &Handle, key: Key, timer: Timer) -> bool {
+        let mut delay = NO_MORE;
+        let stall = stalls::time(el, Work::Timer, timer.callback as _, || {
+            // SAFETY: the program registered this callback with this data.
+            delay = unsafe { (timer.callback)(ae, key.id as c_longlong, timer.data.0) };
+        });
+        let deadline = (delay != NO_MORE).then(|| self.after(delay.into()));
+        let (lives_on, is_last) =
+            self.edit(|table| (table.finish(key, deadline), table.timers.first_due().is_none()));
+        if !lives_on && let Some(finalizer) = timer.finalizer() {
+            let finalizer_stall = finalizer.call_timed(ae, el);
+            stall.report(el);
+            finalizer_stall.report(el);
+        } else {
+            stall.report(el);
+        }
+        is_last
     }
 
     /// If one of these finalizers deletes a timer, that timer's finalizer waits for the next pass.

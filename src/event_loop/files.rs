@@ -120,7 +120,7 @@ impl Handle {
     }
 
     /// Step 6. Returns how many descriptors were reported or injected.
-    #[inline]
+    #[inline(always)]
     pub(super) fn files_step(&self, flags: Flags, mut events: EventList) -> usize {
         let mut count = 0;
         if flags.contains(Flags::FILES) {
@@ -152,7 +152,7 @@ impl Handle {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn dispatch(&self, token: Token, ready: Events) {
         if self.core.foreign.owns(token) {
             return self.core.foreign.run_file_handlers(self, token, ready);

@@ -3,18 +3,20 @@
 //! A build without the C library has `foreign/absent.rs` in place of this file.
 
 mod settings;
+mod status;
 mod turns;
 
 use std::cell::OnceCell;
-use std::sync::atomic::AtomicBool;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 pub(crate) use settings::StallMonitor;
+pub(crate) use status::Status;
 pub(super) use turns::Driver;
 
 use super::{Builder, Handle, Phase};
 use crate::sys::{Events, Token};
-use crate::tables::clock::{NEVER, Nanos};
+use crate::tables::clock::Nanos;
 
 /// A C program's tables. Its descriptors are in the loop's kernel queue, under foreign tokens.
 pub(crate) trait Program {
@@ -22,11 +24,6 @@ pub(crate) trait Program {
     fn run_file_handlers(&self, el: &Handle, token: Token, events: Events);
     /// Returns how many ran.
     fn run_timers(&self, el: &Handle) -> usize;
-    fn descriptors(&self) -> usize;
-    /// `NEVER` if there is no timer.
-    fn next_deadline(&self) -> Nanos;
-    fn dont_wait(&self) -> bool;
-    fn stop(&self) -> &AtomicBool;
     /// Keeps a descriptor from ending another wait, until `enable_all`.
     fn disable(&self, token: Token);
     fn enable_all(&self);
@@ -36,6 +33,7 @@ pub(crate) trait Program {
 #[derive(Default)]
 pub(super) struct Foreign {
     program: Option<Box<dyn Program>>,
+    status: Arc<Status>,
     /// Settings that Rust gave the loop after the program had made it.
     config: OnceCell<Builder>,
     stall_monitor: OnceCell<StallMonitor>,
@@ -82,28 +80,26 @@ impl Foreign {
 
     #[inline]
     pub(super) fn descriptors(&self) -> usize {
-        self.program.as_ref().map_or(0, |program| program.descriptors())
+        self.status.descriptors.load(Relaxed)
     }
 
     #[inline]
     pub(super) fn next_deadline(&self) -> Nanos {
-        self.program.as_ref().map_or(NEVER, |program| program.next_deadline())
+        self.status.next_deadline.load(Relaxed)
     }
 
     #[inline]
     pub(super) fn dont_wait(&self) -> bool {
-        self.program.as_ref().is_some_and(|program| program.dont_wait())
+        self.status.dont_wait.load(Relaxed)
     }
 
     #[inline]
     pub(super) fn is_stopped(&self) -> bool {
-        self.program.as_ref().is_some_and(|program| program.stop().load(Acquire))
+        self.status.is_stopped.load(Acquire)
     }
 
     pub(super) fn clear_stop(&self) {
-        if let Some(program) = &self.program {
-            program.stop().store(false, Relaxed);
-        }
+        self.status.is_stopped.store(false, Relaxed);
     }
 
     pub(super) fn disable(&self, token: Token) {
@@ -114,7 +110,9 @@ impl Foreign {
 
     #[inline]
     pub(super) fn enable_all(&self) {
-        if let Some(program) = &self.program {
+        if self.status.has_disabled.load(Relaxed)
+            && let Some(program) = &self.program
+        {
             program.enable_all();
         }
     }

@@ -77,7 +77,7 @@ impl Handle {
     }
 
     /// Step 1. Returns whether the round of hooks committed, which the barrier waits for.
-    #[inline]
+    #[inline(always)]
     pub(super) fn before_sleep_step(&self, flags: Flags, driver: &Driver<'_>) -> bool {
         if !flags.contains(Flags::BEFORE_SLEEP) {
             return false;
@@ -101,7 +101,7 @@ impl Handle {
     }
 
     /// Step 5.
-    #[inline]
+    #[inline(always)]
     pub(super) fn after_sleep_step(&self, flags: Flags, driver: &Driver<'_>) {
         self.clock().cache_latest();
         if flags.contains(Flags::AFTER_SLEEP) {

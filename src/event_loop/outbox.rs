@@ -100,6 +100,7 @@ impl Outbox {
         self.listed.borrow_mut().push_back(source);
     }
 
+    #[inline]
     pub(super) fn has_listed(&self) -> bool {
         !self.listed.borrow().is_empty()
     }
@@ -135,8 +136,13 @@ impl Outbox {
         self.is_flush_requested.set(false);
         self.retry_at.set(NEVER);
         if self.early.is_on.get() {
-            return self.flush_and_settle(committed);
+            self.flush_and_settle(committed);
+        } else if self.has_listed() {
+            self.flush_listed(committed);
         }
+    }
+
+    fn flush_listed(&self, committed: bool) {
         for source in take_current(&self.listed) {
             if let Some(source) = source.upgrade() {
                 source.flush(committed);

@@ -184,7 +184,7 @@ impl Timers {
 
 impl Handle {
     /// Step 7. Returns how many timers ran.
-    #[inline]
+    #[inline(always)]
     pub(super) fn timers_step(&self, flags: Flags, driver: &Driver<'_>) -> usize {
         if !flags.contains(Flags::TIMERS) {
             return 0;

@@ -36,6 +36,13 @@ bitflags::bitflags! {
 impl Handle {
     /// Takes the steps that `flags` names, and returns how many things they ran.
     pub(super) fn take_turn(&self, flags: Flags, driver: &mut Driver<'_>) -> io::Result<usize> {
+        self.take_steps(flags, driver)
+    }
+
+    /// This and its steps are inlined, so that a caller with a fixed driver pays only for what
+    /// that driver needs.
+    #[inline(always)]
+    pub(super) fn take_steps(&self, flags: Flags, driver: &mut Driver<'_>) -> io::Result<usize> {
         self.begin_turn()?;
         let mut processed = 0;
 

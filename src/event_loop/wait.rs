@@ -21,7 +21,7 @@ pub(super) enum Timeout {
 
 impl Handle {
     /// Step 3.
-    #[inline]
+    #[inline(always)]
     pub(super) fn choose_timeout(&self, flags: Flags, driver: &Driver<'_>) -> Timeout {
         if !flags.contains(Flags::TIMERS) && self.outbox().has_unwatched() {
             self.outbox().watch_unwatched();
@@ -38,7 +38,11 @@ impl Handle {
         if !flags.contains(Flags::TIMERS) {
             return Timeout::Until(limit);
         }
-        let deadline = self.next_deadline().unwrap_or(NEVER);
+        let deadline = if driver.runs_rust() {
+            self.next_deadline().unwrap_or(NEVER)
+        } else {
+            self.core.foreign.next_deadline()
+        };
         if deadline <= clock.latest() {
             Timeout::Zero
         } else if !clock.is_manual() {
@@ -51,7 +55,7 @@ impl Handle {
     }
 
     /// How long the poll may block, timers aside.
-    #[inline]
+    #[inline(always)]
     fn longest_wait(&self, flags: Flags, driver: &Driver<'_>) -> Wait {
         if let Driver::BlockOn(main) = driver {
             self.tasks().table.requeue_if_skipped(main.slot);
@@ -102,7 +106,7 @@ impl Handle {
     }
 
     /// Step 4. Returns the events for the file handlers.
-    #[inline]
+    #[inline(always)]
     pub(super) fn wait_step(
         &self,
         flags: Flags,
@@ -143,7 +147,7 @@ impl Handle {
     }
 
     /// Blocks from `now` to `until` at most, after a spin if the settings ask for one.
-    #[inline]
+    #[inline(always)]
     fn sleep(
         &self,
         mut now: Nanos,
@@ -176,12 +180,15 @@ impl Handle {
         if !self.core.was_busy.get() || clock.is_manual() || inbox.is_pending() {
             return Ok(ControlFlow::Continue(now));
         }
+        // A signal handler may call `aeStop`, and a signal interrupts only a poll that blocks.
+        let was_stopped = self.is_stopped();
         let end = now.saturating_add(nanos(self.config().spin_before_sleep));
         while now < end {
             self.poll_files(0, 0, driver, events)?;
             now = clock.real.nanos();
             // A poll hides another thread's wake among its events, so the inbox is asked.
-            if !events.is_empty() || inbox.is_pending() || now >= until {
+            let has_work = !events.is_empty() || inbox.is_pending();
+            if has_work || now >= until || self.is_stopped() != was_stopped {
                 return Ok(ControlFlow::Break(()));
             }
         }

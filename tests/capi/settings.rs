@@ -5,9 +5,12 @@ use std::ffi::{c_int, c_longlong};
 use std::io::ErrorKind;
 use std::os::fd::AsRawFd;
 use std::rc::Rc;
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::SeqCst;
 use std::{net, ptr, thread};
 
-use aeloop::net::TcpListener;
+use aeloop::capi::aeEventLoop;
+use aeloop::net::{TcpListener, UnixStream};
 use aeloop::{Backend, Builder, EventLoop, Handle, Limits, Report, Work};
 use futures::{AsyncWriteExt, FutureExt};
 
@@ -122,7 +125,9 @@ fn a_callback_may_give_the_settings_and_the_registered_events_go_on() {
 fn max_buffered_resets_a_connection_and_on_report_hears_of_it() {
     with_loop(|ae| {
         let (_el, reports) = handle_with_reports(ae, builder().max_buffered(1000));
-        let ((large, _peer), (small, small_peer)) = (local_stream(), local_stream());
+        let ((full_socket, _peer), (small, small_peer)) = (unix_pair(), local_stream());
+        fill(&full_socket);
+        let large = UnixStream::from_std(full_socket).unwrap();
         large.writer().write_all(&pattern(900)).unwrap();
         small.writer().write_all(&pattern(200)).unwrap();
         take_turn(ae);
@@ -314,5 +319,99 @@ fn a_panic_in_on_report_loses_no_c_timer_or_finalizer() {
         }
         assert_eq!(CALLS.take(), ["timer", "timer", "finalizer"]);
         assert_eq!(aeDeleteTimeEvent(ae, id), -1);
+    });
+}
+
+/// Takes a turn with three slow C callbacks that each write a byte. Returns how many bytes the
+/// peer had received when the last of them ended.
+fn received_within_the_turn(builder: fn() -> Builder, use_timers: bool) -> usize {
+    with_time_limit("flush_early".into(), move || {
+        let ae = aeCreateEventLoop(1 << 20);
+        let _el = ae.handle_with(builder()).unwrap();
+        let ((stream, peer), received) = (local_stream(), Rc::new(Cell::new(0)));
+        let _action = in_callbacks(with!(received => move || {
+            stream.writer().write_all(b"x").unwrap();
+            thread::sleep(ms(2));
+            received.set(received.get() + available(&peer).len());
+        }));
+        let pairs = [(); 3].map(|()| readable_pair());
+        for (socket, _) in &pairs {
+            if use_timers { add_c_timer(ae) } else { add_c_handler(ae, socket) }
+        }
+        take_turn(ae);
+        aeDeleteEventLoop(ae);
+        received.get()
+    })
+}
+
+#[test]
+fn flush_early_sends_between_two_c_callbacks() {
+    for use_timers in [false, true] {
+        let received = |builder| received_within_the_turn(builder, use_timers);
+        assert_eq!(received(|| builder().flush_early(true)), 2);
+        assert_eq!(received(|| builder().flush_early(true).output_barrier(true)), 0);
+        assert_eq!(received(builder), 0);
+    }
+}
+
+/// How often this thread has gone to sleep.
+#[cfg(target_os = "linux")]
+fn sleeps() -> i64 {
+    // SAFETY: all zeroes are a valid `rusage`, and the pointer is valid for the call.
+    unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        assert_eq!(libc::getrusage(libc::RUSAGE_THREAD, &mut usage), 0);
+        usage.ru_nvcsw as _
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn spin_before_sleep_keeps_ae_main_awake_and_serves_c_timers() {
+    extern "C" fn tick(_: Ae, _: c_longlong, _: Data) -> c_int {
+        note("tick");
+        2
+    }
+    with_loop(|ae| {
+        let el = ae.handle_with(builder().spin_before_sleep(LATE)).unwrap();
+        el.before_sleep(|el| {
+            if CALLS.with_borrow(Vec::len) == 50 {
+                el.stop();
+            }
+        });
+        assert!(aeCreateTimeEvent(ae, 0, tick, ptr::null_mut(), None) >= 0);
+        let (before, start) = (sleeps(), std::time::Instant::now());
+        let turns = turns_during(&el, || aeMain(ae));
+        // Without the setting, the thread sleeps once for each tick.
+        assert!(sleeps() - before < 25, "{} sleeps", sleeps() - before);
+        assert!(start.elapsed() >= ms(98) && turns < 150, "{turns} turns");
+    });
+}
+
+#[test]
+fn ae_stop_in_a_signal_handler_ends_a_spin() {
+    static LOOP: AtomicPtr<aeEventLoop> = AtomicPtr::new(ptr::null_mut());
+    extern "C" fn stop(_: c_int) {
+        aeStop(Ae(LOOP.load(SeqCst)));
+    }
+    in_child_process(|| {
+        with_loop(|ae| {
+            let el = ae.handle_with(builder().spin_before_sleep(LATE)).unwrap();
+            LOOP.store(ae.0, SeqCst);
+            // SAFETY: the handler makes one call, which is safe in a signal handler.
+            let this_thread = unsafe {
+                libc::signal(libc::SIGUSR1, stop as *const () as libc::sighandler_t);
+                libc::pthread_self() as usize
+            };
+            let sender = el.spawn(async move {
+                thread::spawn(move || {
+                    thread::sleep(ms(20));
+                    // SAFETY: the loop's thread joins this one before it ends.
+                    unsafe { libc::pthread_kill(this_thread as _, libc::SIGUSR1) }
+                })
+            });
+            aeMain(ae);
+            assert_eq!(el.block_on(sender).unwrap().join().unwrap(), 0);
+        });
     });
 }

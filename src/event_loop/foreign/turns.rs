@@ -5,8 +5,9 @@
 //! that is why it may move between threads.
 
 use std::io;
+use std::sync::Arc;
 
-use super::{Foreign, Program};
+use super::{Foreign, Program, Status};
 use crate::event_loop::{Builder, EventLoop, Flags, Handle, current, turn};
 use crate::sys::{PollWaker, Poller, Process};
 use crate::tables::clock::Clock;
@@ -39,11 +40,12 @@ impl EventLoop {
     /// `poller` must read the time from `clock`.
     pub(crate) fn for_foreign(
         program: Box<dyn Program>,
+        status: Arc<Status>,
         clock: Clock,
         poller: Poller,
         poll_waker: PollWaker,
     ) -> io::Result<Self> {
-        let foreign = Foreign { program: Some(program), ..Foreign::default() };
+        let foreign = Foreign { program: Some(program), status, ..Foreign::default() };
         Self::from_parts(Builder::default(), clock, poller, poll_waker, foreign)
     }
 }
@@ -79,7 +81,12 @@ impl Handle {
     /// The flags have `TASKS` if the loop was open to Rust when the turn began.
     #[inline]
     pub(crate) fn take_foreign_turn(&self, flags: Flags, is_ae_main: bool) -> io::Result<usize> {
-        let driver = Driver { is_ae_main, runs_rust: flags.contains(Flags::TASKS) };
-        self.take_turn(flags, &mut turn::Driver::Foreign(driver))
+        let driver = |runs_rust| turn::Driver::Foreign(Driver { is_ae_main, runs_rust });
+        if flags.contains(Flags::TASKS) {
+            self.take_turn(flags, &mut driver(true))
+        } else {
+            // This copy of the steps is compiled without Rust's part of each.
+            self.take_steps(flags, &mut driver(false))
+        }
     }
 }
