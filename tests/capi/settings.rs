@@ -125,14 +125,14 @@ fn a_callback_may_give_the_settings_and_the_registered_events_go_on() {
 fn max_buffered_resets_a_connection_and_on_report_hears_of_it() {
     with_loop(|ae| {
         let (_el, reports) = handle_with_reports(ae, builder().max_buffered(1000));
-        let ((full_socket, _peer), (small, small_peer)) = (unix_pair(), local_stream());
+        let (full_socket, _peer) = unix_pair();
         fill(&full_socket);
-        let large = UnixStream::from_std(full_socket).unwrap();
-        large.writer().write_all(&pattern(900)).unwrap();
-        small.writer().write_all(&pattern(200)).unwrap();
+        let stream = UnixStream::from_std(full_socket).unwrap();
+        stream.writer().write_all(&pattern(900)).unwrap();
+        let error = stream.writer().write_all(&pattern(200)).unwrap_err();
+        assert!(error.to_string().contains("max_buffered"), "{error}");
         take_turn(ae);
         assert!(reports.take()[0].starts_with("900 bytes of output were not sent"));
-        assert_eq!(available(&small_peer), pattern(200));
     });
 }
 
