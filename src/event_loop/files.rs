@@ -101,7 +101,7 @@ impl Handle {
         if driver.runs_rust() || files.len() > 0 {
             files.filter_events(events, |token| foreign.owns(token));
         }
-        self.core.guest.note_poll(events, files.control_calls());
+        self.core.guest.note_poll(events);
         Ok(())
     }
 

@@ -43,15 +43,15 @@ impl Handle {
     pub(crate) fn become_guest(
         &self,
         budget: &'static HostBudget,
-        trusts_short_reads: bool,
+        signals_every_arrival: bool,
     ) -> impl Drop {
         let outer = HOST_BUDGET.replace(Some(budget));
-        self.core.guest.trusts_short_reads.set(trusts_short_reads);
+        self.core.guest.signals_every_arrival.set(signals_every_arrival);
         let running =
             (self.wake_host_afterwards(), self.start_running(), self.tasks().budget.set_aside());
         scopeguard::guard(running, move |_running| {
             self.clear_idle_host();
-            self.core.guest.trusts_short_reads.set(false);
+            self.core.guest.signals_every_arrival.set(false);
             HOST_BUDGET.set(outer);
         })
     }

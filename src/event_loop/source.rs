@@ -128,6 +128,7 @@ impl Registration {
 
     fn update_kernel(&self, interest: Events) -> io::Result<()> {
         let interest = self.throttled(interest);
+        self.el.core.guest.note_interest_change(self);
         self.el.core.files.borrow_mut().set_interest(self.slot(), interest)
     }
 

@@ -11,7 +11,7 @@ use std::rc::Weak;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use crate::event_loop::{FalseReport, Handle, Source};
+use crate::event_loop::{FalseReport, Handle, Registration, Source};
 use crate::insight::Report;
 use crate::io::{Async, Direction, Waiter};
 use crate::sys::Events;
@@ -54,7 +54,12 @@ struct AcceptState {
 }
 
 impl AcceptState {
-    fn accept<L: Accept>(&self, listener: &L, el: &Handle) -> io::Result<L::Accepted> {
+    fn accept<L: Accept>(
+        &self,
+        listener: &L,
+        registration: &Registration,
+    ) -> io::Result<L::Accepted> {
+        let el = &registration.el;
         // If the loop has no room, connections stay in the backlog, so that none is dropped.
         if let Err(full) = self.check_room(el) {
             return Err(if has_backlog(listener)? { full } else { ErrorKind::WouldBlock.into() });
@@ -74,6 +79,7 @@ impl AcceptState {
         self.was_exhausted.set(result.as_ref().is_err_and(is_exhausted));
         if result.as_ref().is_err_and(|error| error.kind() == ErrorKind::WouldBlock) {
             self.has_old_backlog.set(false);
+            el.note_emptied(registration);
         }
         result
     }
@@ -165,7 +171,7 @@ impl<L: Accept> Listener<L> {
         if count == el.config().accepts_per_turn {
             return Err(ErrorKind::WouldBlock.into());
         }
-        let accepted = self.state.accept(self.get_ref(), el)?;
+        let accepted = self.state.accept(self.get_ref(), self.io.registration())?;
         self.accepted.set((turn, count + 1));
         Ok(accepted)
     }
@@ -182,7 +188,7 @@ impl<L: Accept> Listener<L> {
         watch.on_readable(move |el, watch, _| {
             let registration = watch.registration();
             for attempt in 0..el.config().accepts_per_turn {
-                match state.accept(watch.get_ref(), el) {
+                match state.accept(watch.get_ref(), registration) {
                     Ok(accepted) => {
                         registration.note_progress(Events::READ);
                         handler(el, accepted);

@@ -66,12 +66,13 @@ async fn start_a_job_that_needs_the_loop() -> mpsc::Receiver<()> {
     let ((begin, begun), (end, ended)) = (oneshot::channel(), mpsc::channel());
     let (alive, tasks_dropped) = mpsc::channel::<()>();
     tokio::spawn(async move { (pending::<()>().await, alive).0 });
-    aeloop::spawn(async move { answer.send(asked.await.unwrap()) });
+    aeloop::spawn(async move { answer.send(asked.await) });
     tokio::task::spawn_blocking(move || {
         begin.send(()).unwrap();
         tasks_dropped.recv().unwrap_err();
         ask.send(()).unwrap();
-        end.send(answered.recv().unwrap())
+        answered.recv().unwrap().unwrap();
+        end.send(())
     });
     begun.await.unwrap();
     ended

@@ -48,6 +48,25 @@ fn data_behind_an_urgent_byte_is_read() {
 }
 
 #[test]
+fn a_backlog_past_the_turns_bound_is_accepted() {
+    each_builder(|builder| {
+        let el = builder.accepts_per_turn(1).build().unwrap();
+        aeloop::compat::tokio::block_on(&el, async {
+            let listener = aeloop::net::TcpListener::bind("127.0.0.1:0").unwrap();
+            let address = listener.local_addr().unwrap();
+            let server = on_tokio(async move {
+                for _ in 0..5 {
+                    listener.accept().await.unwrap();
+                }
+            });
+            let_the_loop_sleep().await;
+            let _clients = [(); 5].map(|()| std::net::TcpStream::connect(address).unwrap());
+            server.await.unwrap();
+        });
+    });
+}
+
+#[test]
 fn a_handler_that_leaves_input_is_called_again() {
     bridged(async |el| {
         let ((ours, mut peer), (sender, calls)) = (tcp_pair(), mpsc::unbounded());
@@ -114,6 +133,30 @@ mod counted {
                 WAITS.get()
             });
             assert!((REQUESTS..2 * REQUESTS + 20).contains(&waits), "{waits} waits");
+        });
+    }
+
+    #[test]
+    fn so_does_a_connection_that_the_future_accepts() {
+        const CLIENTS: usize = 100;
+        with_time_limit("the exchange".into(), || {
+            let el = EventLoop::new().unwrap();
+            let waits = block_on(&el, async {
+                let listener = aeloop::net::TcpListener::bind("127.0.0.1:0").unwrap();
+                let address = listener.local_addr().unwrap();
+                std::thread::spawn(move || {
+                    for _ in 0..CLIENTS {
+                        std::thread::sleep(ms(1));
+                        let mut client = std::net::TcpStream::connect(address).unwrap();
+                        assert_eq!(client.read(&mut [0]).unwrap(), 0);
+                    }
+                });
+                for _ in 0..CLIENTS {
+                    drop(listener.accept().await.unwrap());
+                }
+                WAITS.get()
+            });
+            assert!((1..2 * CLIENTS + 20).contains(&waits), "{waits} waits");
         });
     }
 }

@@ -25,7 +25,10 @@ pub(super) struct Readiness {}
 
 impl Readiness {
     #[inline]
-    pub(super) fn note_poll(&self, _: &EventList, _: u64) {}
+    pub(super) fn note_poll(&self, _: &EventList) {}
+
+    #[inline]
+    pub(super) fn note_interest_change(&self, _: &Registration) {}
 }
 
 #[derive(Default)]
@@ -46,6 +49,9 @@ impl Handle {
 
     #[inline]
     pub(crate) fn note_short_read(&self, _: &Registration) {}
+
+    #[inline]
+    pub(crate) fn note_emptied(&self, _: &Registration) {}
 
     #[inline]
     pub(super) fn leaves_poll_to_host(&self) -> bool {

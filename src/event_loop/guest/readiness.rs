@@ -13,8 +13,8 @@ use crate::sys::{EventList, Events, Token};
 #[derive(Default)]
 pub(in crate::event_loop) struct Readiness {
     last_poll: Cell<LastPoll>,
-    /// True under a host on a kernel where a socket that was read empty needs no further poll.
-    pub(super) trusts_short_reads: Cell<bool>,
+    /// True under a host that new input wakes, even on a descriptor that was just reported.
+    pub(super) signals_every_arrival: Cell<bool>,
     /// The number of a turn before which the host saw no event.
     pub(super) quiet_turn: Cell<Option<u64>>,
     /// Goes up whenever sockets may have had input for long without a poll.
@@ -27,23 +27,46 @@ enum LastPoll {
     Nothing,
     One {
         token: Token,
-        events: Events,
-        is_emptied: bool,
-        control_calls: u64,
+        outcome: Outcome,
     },
     /// These are not followed up, since they share the cost of the extra poll.
     #[default]
     Several,
 }
 
+/// What has become of the one descriptor that a poll reported.
+#[derive(Clone, Copy, PartialEq)]
+enum Outcome {
+    /// It was only readable, and may still be.
+    Readable,
+    Emptied,
+    Unknown,
+}
+
 impl Readiness {
     #[inline]
-    pub(in crate::event_loop) fn note_poll(&self, reported: &EventList, control_calls: u64) {
+    pub(in crate::event_loop) fn note_poll(&self, reported: &EventList) {
         self.last_poll.set(match reported[..] {
             [] => LastPoll::Nothing,
-            [(token, events)] => LastPoll::One { token, events, is_emptied: false, control_calls },
+            [(token, Events::READ)] => LastPoll::One { token, outcome: Outcome::Readable },
+            [(token, _)] => LastPoll::One { token, outcome: Outcome::Unknown },
             _ => LastPoll::Several,
         });
+    }
+
+    /// The kernel wakes no host for a change of interest in a descriptor that it has just reported.
+    pub(in crate::event_loop) fn note_interest_change(&self, registration: &Registration) {
+        self.set_outcome(registration, Outcome::Unknown);
+    }
+
+    #[inline]
+    fn set_outcome(&self, registration: &Registration, outcome: Outcome) {
+        if let LastPoll::One { token, outcome: Outcome::Readable | Outcome::Emptied } =
+            self.last_poll.get()
+            && token.index() == registration.slot()
+        {
+            self.last_poll.set(LastPoll::One { token, outcome });
+        }
     }
 }
 
@@ -69,35 +92,31 @@ impl Handle {
     /// What a TCP stream adds to `READ` in its interest.
     #[inline]
     pub(crate) fn extra_read_interest(&self) -> Events {
-        if self.core.guest.trusts_short_reads.get() { Events::BOUNDARY } else { Events::empty() }
+        if self.core.guest.signals_every_arrival.get() { Events::BOUNDARY } else { Events::empty() }
     }
 
     /// A read has returned less than there was room for. Unless the poll reported a boundary,
     /// the socket is now empty.
     #[inline]
     pub(crate) fn note_short_read(&self, registration: &Registration) {
-        let guest = &self.core.guest;
-        let mut last_poll = guest.last_poll.get();
-        if registration.interest().contains(Events::BOUNDARY)
-            && let LastPoll::One { token, events: Events::READ, is_emptied, .. } = &mut last_poll
-            && token.index() == registration.slot()
-        {
-            *is_emptied = true;
-            guest.last_poll.set(last_poll);
+        if registration.interest().contains(Events::BOUNDARY) {
+            self.note_emptied(registration);
+        }
+    }
+
+    /// The descriptor is known to have no input left.
+    #[inline]
+    pub(crate) fn note_emptied(&self, registration: &Registration) {
+        if self.core.guest.signals_every_arrival.get() {
+            self.core.guest.set_outcome(registration, Outcome::Emptied);
         }
     }
 
     /// Whether all readiness from now on is sure to wake the host.
     pub(crate) fn is_last_poll_used_up(&self) -> bool {
-        let files = self.core.files.borrow();
         match self.core.guest.last_poll.get() {
-            LastPoll::Nothing => true,
-            // The kernel wakes nobody for a change of interest in a descriptor that it has just
-            // reported, so there must have been none.
-            LastPoll::One { token, is_emptied, control_calls, .. } => {
-                files.source(token).is_none()
-                    || (is_emptied && control_calls == files.control_calls())
-            }
+            LastPoll::Nothing | LastPoll::One { outcome: Outcome::Emptied, .. } => true,
+            LastPoll::One { token, .. } => self.core.files.borrow().source(token).is_none(),
             LastPoll::Several => false,
         }
     }
