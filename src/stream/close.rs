@@ -213,7 +213,8 @@ impl Conn {
 
     /// The timer's callback. Returns the delay until the next check.
     fn check_peer(&self) -> Option<Duration> {
-        if self.is_unwatched() {
+        // A reply that has yet to be flushed cannot have made the peer close, so wait for it.
+        if self.is_unwatched() && !self.is_flush_coming() {
             self.end_unwatched();
             // If the peer has closed by now, this read ends the close without any registration.
             self.discard_input();

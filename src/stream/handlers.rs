@@ -57,6 +57,15 @@ impl Conn {
         cloned(&self.handlers)
     }
 
+    /// Cheaper than `handlers`, as it counts no reference. `f` must not run user code.
+    #[inline]
+    fn with_handlers<R>(&self, f: impl FnOnce(&Handlers) -> R) -> Option<R> {
+        let handlers = self.handlers.take()?;
+        let result = f(&handlers);
+        self.handlers.set(Some(handlers));
+        Some(result)
+    }
+
     /// Whether input is unconsumed, or a reader further up the stack may yet leave some.
     fn may_have_input(&self) -> bool {
         self.unconsumed() > 0 || self.input.is_in_use()
@@ -158,15 +167,18 @@ impl Conn {
 
     /// Whether a handler has to be called without any event. The answer is derived from the
     /// state each time, so that no pause or panic can lose a call.
+    #[inline]
     pub(super) fn has_call_due(&self) -> bool {
-        let (state, Some(handlers)) = (self.state(), self.handlers()) else { return false };
-        let has_input = handlers.has_unseen_input.get() || state.has_stopped();
-        !self.input.is_in_use()
-            && (state.is_over()
+        let state = self.state();
+        let is_due = |handlers: &Handlers| {
+            let has_input = handlers.has_unseen_input.get() || state.has_stopped();
+            state.is_over()
                 || state.is_eof_due()
                 || self.input.is_first_read_due.get()
-                || (state.shows_input() && has_input)
-                || handlers.due_drain().is_some())
+                || (has_input && state.shows_input())
+                || handlers.due_drain().is_some()
+        };
+        !self.input.is_in_use() && self.with_handlers(is_due).unwrap_or(false)
     }
 
     /// Has `run_handlers` called in the next file step, whether or not the socket is ready.
@@ -217,8 +229,13 @@ impl Conn {
         if self.state().is_over() { self.deliver_close() } else { self.deliver_drain() }
     }
 
+    /// The data handler, if it may be called now.
+    #[inline]
     fn data_handler(&self) -> Option<Rc<Callback<DataFn>>> {
-        cloned(&self.handlers().filter(|_| self.state().shows_input())?.on_data)
+        if !self.state().shows_input() {
+            return None;
+        }
+        self.with_handlers(|handlers| cloned(&handlers.on_data))?
     }
 
     /// Calls the handler for as long as it makes progress.
@@ -245,9 +262,7 @@ impl Conn {
             }
         }
         // If a pause kept the handler from the rest, resuming shows it again.
-        if let Some(handlers) = self.handlers() {
-            handlers.has_unseen_input.set(false);
-        }
+        self.with_handlers(|handlers| handlers.has_unseen_input.set(false));
         data.len() - rest.len()
     }
 
@@ -285,9 +300,8 @@ impl Conn {
 
     #[inline]
     fn deliver_drain(&self) {
-        let Some(handlers) = self.handlers() else { return };
-        if let Some(on_drain) = handlers.due_drain() {
-            handlers.is_drain_due.set(false);
+        if let Some(on_drain) = self.with_handlers(Handlers::due_drain).flatten() {
+            self.with_handlers(|handlers| handlers.is_drain_due.set(false));
             on_drain.call(self.el(), Work::Handler, |on_drain| on_drain(self.el()));
         }
     }

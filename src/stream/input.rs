@@ -8,7 +8,7 @@ use std::task::{Context, Poll, ready};
 use rustix::io::Errno;
 
 use super::in_buf::Unread;
-use super::{Conn, Event, Fault, Lifecycle};
+use super::{Conn, Event, Fault, Lifecycle, Waiters};
 use crate::event_loop::guest::ReadEpoch;
 use crate::event_loop::{Cost, QueueMark};
 use crate::insight::Report;
@@ -417,7 +417,7 @@ impl Conn {
     pub(super) fn wake_readers(&self) {
         let reader = self.reader.take();
         if let Some(extra) = self.extra.get() {
-            extra.input_waiters.take().complete(None);
+            Waiters::complete_all(&extra.input_waiters, None);
         }
         if let Some(reader) = reader {
             reader.wake();

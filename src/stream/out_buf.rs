@@ -239,7 +239,10 @@ impl OutBuf {
         if self.had_backlog && queue.len() < queue.capacity() / 8 {
             queue.shrink_to_fit();
         }
-        self.sent_but_kept.set(if self.length.get() == 0 { 0 } else { *start });
+        let sent_but_kept = if self.length.get() == 0 { 0 } else { *start };
+        if sent_but_kept != self.sent_but_kept.get() {
+            self.sent_but_kept.set(sent_but_kept);
+        }
         finished
     }
 

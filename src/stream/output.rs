@@ -3,12 +3,12 @@
 use std::cell::Cell;
 use std::io::IoSlice;
 use std::os::fd::AsFd;
-use std::panic;
+use std::{mem, panic};
 
 use rustix::io::Errno;
 
 use super::out_buf::{Chunks, Spares, Stall};
-use super::{Conn, Event, Fault, OutBuf, Switches};
+use super::{Conn, Event, Fault, OutBuf, Switches, Waiters};
 use crate::limits::Limits;
 use crate::sys::{self, Events};
 use crate::unwind;
@@ -49,12 +49,21 @@ pub(super) struct Sent {
 impl Conn {
     /// Calls `f` with the output buffer, if there is one. The connection has no buffer
     /// meanwhile, so `f` must not run user code.
-    #[inline]
+    #[inline(always)]
     pub(super) fn with_buffer<R>(&self, f: impl FnOnce(&mut OutBuf) -> R) -> Option<R> {
         let mut buffer = self.out_buf.take()?;
         let result = f(&mut buffer);
-        self.out_buf.set(Some(buffer));
+        self.put_buffer(buffer);
         Some(result)
+    }
+
+    /// Gives the connection a buffer. It must have none.
+    #[inline]
+    pub(super) fn put_buffer(&self, buffer: Box<OutBuf>) {
+        let old = self.out_buf.replace(Some(buffer));
+        debug_assert!(old.is_none());
+        // There is nothing to drop, and checking that would cost every write.
+        mem::forget(old);
     }
 
     #[inline]
@@ -118,6 +127,11 @@ impl Conn {
         if is_same_turn { self.output.sent_in_last_turn.get() } else { 0 }
     }
 
+    /// Whether the next flush will send, without waiting for the socket or for a commit.
+    pub(super) fn is_flush_coming(&self) -> bool {
+        self.output.is_listed.get() && !self.has_barrier()
+    }
+
     /// The flush step for this connection.
     #[inline]
     pub(super) fn flush_listed(&self, has_committed: bool) {
@@ -151,17 +165,17 @@ impl Conn {
         };
         if buffer.is_lent() {
             // This call comes from a shared value's `as_ref`, inside another send.
-            return self.out_buf.set(Some(buffer));
+            return self.put_buffer(buffer);
         }
         let length = buffer.sendable().min(most);
         let precedes_fin = self.state().is_draining() && length == buffer.len();
         let result = if let Some(bytes) = buffer.as_one_block() {
             let result = self.send(&[IoSlice::new(&bytes[..length])], length, precedes_fin);
-            self.out_buf.set(Some(buffer));
+            self.put_buffer(buffer);
             result
         } else {
             let chunks = buffer.lend_chunks();
-            self.out_buf.set(Some(buffer));
+            self.put_buffer(buffer);
             self.send_chunks(chunks, length, precedes_fin)
         };
         match result {
@@ -188,7 +202,7 @@ impl Conn {
         // The buffer is gone if the connection has failed meanwhile.
         if let Some(mut buffer) = self.out_buf.take() {
             buffer.restore_chunks(chunks);
-            self.out_buf.set(Some(buffer));
+            self.put_buffer(buffer);
         }
         result.unwrap_or_else(|payload| {
             self.fail(Fault::SharedValue);
@@ -223,7 +237,7 @@ impl Conn {
     }
 
     /// The system call. `slices` hold `length` bytes.
-    #[inline]
+    #[inline(always)]
     fn send(
         &self,
         slices: &[IoSlice<'_>],
@@ -263,23 +277,31 @@ impl Conn {
     fn remove_sent(&self, sent: Sent) {
         let Some(mut buffer) = self.out_buf.take() else { return };
         buffer.set_stall(sent.stall);
+        let spares = self.spares();
         // The destructors of shared values are user code, so they run last.
-        let _finished_values = buffer.advance(sent.bytes, self.spares());
+        let _finished_values = buffer.advance(sent.bytes, spares);
         if buffer.len() == 0 {
-            self.spares().keep_buffer(buffer);
+            spares.keep_buffer(buffer);
         } else {
-            self.out_buf.set(Some(buffer));
+            self.put_buffer(buffer);
         }
         if let Some(extra) = self.extra.get() {
             extra.sent.update(|total| total + sent.bytes as u64);
         }
-        scopeguard::defer!(self.output_changed());
-        self.send_fin_if_due();
+        if self.state().is_draining() {
+            // The FIN goes first, so that a task which waits for both is woken once. Sending it
+            // can run user code, and the step must follow even if that panics.
+            scopeguard::defer!(self.output_changed());
+            self.send_fin_if_due();
+        } else {
+            self.output_changed();
+        }
     }
 
     /// The one step after any change to the output buffer or its limits. It derives everything
     /// that depends on the buffer: the flush list, write interest, the soft limit's timer, being
     /// full, and which tasks can go on.
+    #[inline(always)]
     pub(super) fn output_changed(&self) {
         let Limits { low, high, soft, hard, .. } = self.limits();
         let was_full = self.is_full();
@@ -300,7 +322,9 @@ impl Conn {
         if is_full != was_full {
             self.apply(Event::Full(is_full));
         }
-        self.wake_writers();
+        if self.extra.get().is_some() {
+            self.wake_writers();
+        }
     }
 
     #[inline]
@@ -333,7 +357,6 @@ impl Conn {
     }
 
     /// Wakes each task whose wait for the output is over.
-    #[inline]
     pub(super) fn wake_writers(&self) {
         let Some(extra) = self.extra.get() else { return };
         let state = self.state();
@@ -343,7 +366,7 @@ impl Conn {
             flushed.complete(state.fault());
         }
         if !state.is_writable() {
-            extra.writable_waiters.take().complete(None);
+            Waiters::complete_all(&extra.writable_waiters, None);
         }
         let is_flushed = state.has_stopped() || (self.buffered() == 0 && !state.is_draining());
         let may_write = !state.is_full() || !state.is_writable();

@@ -121,7 +121,7 @@ impl Conn {
             let rest = Box::new(pipe.take(left));
             self.make_room(left);
             match self.check_writable() {
-                Ok(()) => self.queue(sent, |buffer| buffer.append_shared(rest, left, 0)),
+                Ok(()) => self.queue(sent, |buffer, _| buffer.append_shared(rest, left, 0)),
                 Err(error) => self.el().report_unsent(left, error),
             }
         }

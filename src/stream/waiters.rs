@@ -1,5 +1,6 @@
 //! A queue of futures that wait on a connection. Unlike a half's one waker, it holds any number.
 
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::io;
 
@@ -39,6 +40,14 @@ impl Waiters {
         match self.0.partition_point(|&(position, _)| position <= reached) {
             all if all == self.0.len() => std::mem::take(self),
             some => Self(self.0.drain(..some).collect()),
+        }
+    }
+
+    /// Empties `queue`, and then completes its futures, whose wakers may add to it again.
+    #[inline]
+    pub(super) fn complete_all(queue: &RefCell<Self>, fault: Option<Fault>) {
+        if !queue.borrow().is_empty() {
+            queue.take().complete(fault);
         }
     }
 

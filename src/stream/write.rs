@@ -3,6 +3,7 @@
 use std::io::{self, ErrorKind, IoSlice};
 use std::task::{Context, Poll, ready};
 
+use super::out_buf::Spares;
 use super::output::Sent;
 use super::{Conn, Fault, OutBuf, Switches};
 use crate::event_loop::Cost;
@@ -51,9 +52,12 @@ impl Conn {
     #[inline]
     fn append_quickly(&self, slices: &[IoSlice<'_>]) -> bool {
         let ([bytes], outbox) = (slices, self.el().outbox()) else { return false };
-        let is_done = self.state().is_writable()
-            && outbox.allows_quick_append(bytes.len())
-            && self.with_buffer(|buffer| buffer.append_quickly(bytes)).unwrap_or(false);
+        let append = |buffer: &mut OutBuf| {
+            self.state().is_writable()
+                && outbox.allows_quick_append(bytes.len())
+                && buffer.append_quickly(bytes)
+        };
+        let is_done = self.with_buffer(append).unwrap_or(false);
         if is_done {
             outbox.count_write();
         }
@@ -66,6 +70,7 @@ impl Conn {
         if self.append_quickly(slices) { Ok(()) } else { self.write_all_slowly(slices) }
     }
 
+    #[inline(never)]
     fn write_all_slowly(&self, slices: &[IoSlice<'_>]) -> io::Result<()> {
         let length = total_length(slices);
         self.check_hard_limit(length)?;
@@ -101,7 +106,7 @@ impl Conn {
         }
         self.note_write();
         if sent.bytes < length {
-            self.queue(sent, |buffer| buffer.append_shared(Box::new(shared), length, sent.bytes));
+            self.queue(sent, |buffer, _| buffer.append_shared(Box::new(shared), length, sent.bytes));
         }
         Ok(())
     }
@@ -133,6 +138,7 @@ impl Conn {
         })
     }
 
+    #[inline(never)]
     fn poll_write_slowly(
         &self,
         cx: &Context<'_>,
@@ -268,11 +274,11 @@ impl Conn {
         if length == 0 {
             return;
         }
-        self.queue(sent, |buffer| {
+        self.queue(sent, |buffer, spares| {
             let mut left = length;
             for part in parts_after(slices, sent.bytes) {
                 let part = &part[..left.min(part.len())];
-                buffer.append(part, self.spares());
+                buffer.append(part, spares);
                 left -= part.len();
             }
         });
@@ -280,11 +286,11 @@ impl Conn {
 
     /// Lets `append` add a write to the buffer. `sent` is how a direct send of its start went.
     #[inline]
-    pub(super) fn queue(&self, sent: Sent, append: impl FnOnce(&mut OutBuf)) {
-        let outbox = self.el().outbox();
-        let mut buffer = self.out_buf.take().unwrap_or_else(|| self.spares().take_buffer(outbox));
+    pub(super) fn queue(&self, sent: Sent, append: impl FnOnce(&mut OutBuf, &Spares)) {
+        let (outbox, spares) = (self.el().outbox(), self.spares());
+        let mut buffer = self.out_buf.take().unwrap_or_else(|| spares.take_buffer(outbox));
         let before = buffer.len();
-        append(&mut buffer);
+        append(&mut buffer, spares);
         if sent.stall.is_some() {
             buffer.set_stall(sent.stall);
         }
@@ -293,7 +299,7 @@ impl Conn {
             buffer.held().add(added, outbox.last_round());
             self.request_flush();
         }
-        self.out_buf.set(Some(buffer));
+        self.put_buffer(buffer);
         self.note_growth();
         self.output_changed();
     }
