@@ -225,6 +225,10 @@ descriptor_api!(TcpListener, listener);
 /// Options without a method here are open through
 /// [`AsFd`](std::os::fd::AsFd), for `socket2::SockRef`.
 ///
+/// Dropping a stream that has written sends its output, and then shuts the socket down. That ends
+/// sending for every duplicate of its descriptor too, unlike on tokio. To keep the socket, use
+/// [`into_std`](Self::into_std).
+///
 /// # Cancel safety
 ///
 /// A single read or write is cancel safe. Bytes that a write has accepted are sent

@@ -106,7 +106,9 @@ impl Conn {
         }
         self.note_write();
         if sent.bytes < length {
-            self.queue(sent, |buffer, _| buffer.append_shared(Box::new(shared), length, sent.bytes));
+            self.queue(sent, |buffer, _| {
+                buffer.append_shared(Box::new(shared), length, sent.bytes)
+            });
         }
         Ok(())
     }

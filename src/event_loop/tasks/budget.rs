@@ -121,7 +121,7 @@ impl Budget {
 
 impl Tasks {
     /// Runs an operation that may complete at once, unless the task has spent its budget.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn budgeted<T>(
         &self,
         cx: &mut Context<'_>,
