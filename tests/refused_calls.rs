@@ -8,6 +8,7 @@ mod common;
 
 use std::io::Write;
 use std::net::Shutdown;
+use std::os::fd::AsRawFd;
 use std::thread;
 
 use aeloop::net::{UdpSocket, copy_bidirectional};
@@ -33,35 +34,39 @@ fn a_copy_goes_on_without_splice() {
     }
 }
 
-/// The filter refuses only splices into `far`, so the bytes are in the pipe by then.
-#[test]
-#[cfg(target_endian = "little")]
-fn a_copy_goes_on_where_only_the_splice_out_of_the_pipe_is_refused() {
+/// Refuses only the splices into `socket`, whose bytes are in the pipe by then.
+fn refuse_splices_into(socket: &impl AsRawFd) -> bool {
     use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_W};
-    use std::os::fd::AsRawFd;
-    const THIRD_ARGUMENT: u32 = std::mem::offset_of!(libc::seccomp_data, args) as u32 + 2 * 8;
+    let third_argument = std::mem::offset_of!(libc::seccomp_data, args) as u32 + 2 * 8;
+    let low_half = if cfg!(target_endian = "little") { 0 } else { 4 };
+    install_filter(&mut [
+        filter_step(BPF_LD | BPF_W | BPF_ABS, 0, 0),
+        filter_step(BPF_JMP | BPF_JEQ, libc::SYS_splice as u32, 3),
+        filter_step(BPF_LD | BPF_W | BPF_ABS, third_argument + low_half, 0),
+        filter_step(BPF_JMP | BPF_JEQ, socket.as_raw_fd() as u32, 1),
+        filter_step(BPF_RET, libc::SECCOMP_RET_ERRNO | libc::EACCES as u32, 0),
+        filter_step(BPF_RET, libc::SECCOMP_RET_ALLOW, 0),
+    ])
+}
 
-    each_builder(|builder| {
-        let (el, losses) = with_losses(builder);
-        let ((mut near, mut client), (mut far, server)) = (tcp_stream(), tcp_stream());
-        let is_refused = install_filter(&mut [
-            filter_step(BPF_LD | BPF_W | BPF_ABS, 0, 0),
-            filter_step(BPF_JMP | BPF_JEQ, libc::SYS_splice as u32, 3),
-            filter_step(BPF_LD | BPF_W | BPF_ABS, THIRD_ARGUMENT, 0),
-            filter_step(BPF_JMP | BPF_JEQ, far.as_raw_fd() as u32, 1),
-            filter_step(BPF_RET, libc::SECCOMP_RET_ERRNO | libc::EACCES as u32, 0),
-            filter_step(BPF_RET, libc::SECCOMP_RET_ALLOW, 0),
-        ]);
-        if !is_refused {
-            return;
-        }
-        server.shutdown(Shutdown::Write).unwrap();
-        let passed = read_in_background(server);
-        thread::spawn(move || client.write_all(&pattern(MIB)));
-        let counts = el.block_on(copy_bidirectional(&mut near, &mut far)).unwrap();
-        assert_eq!((counts, losses.len()), ((MIB as u64, 0), 0));
-        assert!(passed.join().unwrap() == pattern(MIB));
-    });
+/// The kernel has room for the whole upload, so the memory bound has no cause to end it.
+#[test]
+fn a_copy_goes_on_where_only_the_splice_out_of_the_pipe_is_refused() {
+    const UPLOAD: usize = 150_000;
+    for bound in [MIB, 70_000] {
+        each_builder(move |builder| {
+            let (el, losses) = with_losses(builder.max_buffered(bound));
+            let ((mut near, mut client), (mut far, server)) = (tcp_stream(), tcp_stream());
+            if !refuse_splices_into(&far) {
+                return;
+            }
+            client.write_all(&pattern(UPLOAD)).and(client.shutdown(Shutdown::Write)).unwrap();
+            server.shutdown(Shutdown::Write).unwrap();
+            let counts = el.block_on(copy_bidirectional(&mut near, &mut far)).unwrap();
+            assert_eq!((counts, losses.len()), ((UPLOAD as u64, 0), 0));
+            assert!(read_in_background(server).join().unwrap() == pattern(UPLOAD));
+        });
+    }
 }
 
 #[test]

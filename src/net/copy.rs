@@ -36,8 +36,9 @@ pub(super) mod sealed {
 /// Bytes that either stream has buffered go first. When one stream's input ends, the other is
 /// half-closed, and a slow reader pushes back. On Linux, bulk data is spliced through one pipe,
 /// which all the loop's transfers use. Small messages are copied. So is everything on other
-/// systems, under the [barrier](crate::Builder::output_barrier), with no descriptor left for the
-/// pipe, or where the system refuses `splice`. It raises no SIGPIPE.
+/// systems, under the [barrier](crate::Builder::output_barrier), within 128 KiB of
+/// [`max_buffered`](crate::Builder::max_buffered), with no descriptor left for the pipe, or where
+/// the system refuses `splice`. It raises no SIGPIPE.
 ///
 /// # Errors
 ///

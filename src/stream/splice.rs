@@ -51,6 +51,8 @@ impl Splicer {
             || !to.state().is_writable()
             || last.min(room) < SMALLEST_SPLICE
             || !from.can_read_now()
+            // What the kernel does not take must be buffered, so all of it has to fit the bound.
+            || !to.el().outbox().has_room_for(room)
         {
             return None;
         }
@@ -116,14 +118,8 @@ impl Conn {
         };
         let sent = result.unwrap_or_default();
         if let left @ 1.. = length - sent.bytes {
-            // Empty the pipe first: making room can report a loss, and the report's handler can
-            // run a nested turn that uses the pipe.
             let rest = Box::new(pipe.take(left));
-            self.make_room(left);
-            match self.check_writable() {
-                Ok(()) => self.queue(sent, |buffer, _| buffer.append_shared(rest, left, 0)),
-                Err(error) => self.el().report_unsent(left, error),
-            }
+            self.queue(sent, |buffer, _| buffer.append_shared(rest, left, 0));
         }
         if let Err(errno) = result {
             self.fail(Fault::Os(errno));
