@@ -8,7 +8,7 @@ use std::{panic, thread};
 
 use slice::Slice;
 
-use super::turn::{Driver, pop, take_current};
+use super::turn::{Driver, take_current};
 use super::{Flags, Handle, guest};
 use crate::insight::{Report, Work, panic_message};
 use crate::tables::clock::{NEVER, Nanos};
@@ -54,20 +54,24 @@ impl Handle {
             let stays_awake = matches!(driver, Driver::Run | Driver::BlockOn(_));
             tasks.table.read_inbox(&mut tasks.posted.borrow_mut(), stays_awake);
         }
+        self.flush_between_tasks();
         let processed = self.run_posted() + self.run_slice(driver);
         self.note_if_caught_up(NEVER);
         self.core.scheduler.before_poll.set(self.clock().latest());
         processed
     }
 
-    fn run_posted(&self) -> usize {
-        let mut slice = Slice::new(0);
-        let posted = &self.tasks().posted;
-        let count = posted.borrow().len();
-        for _ in 0..count {
-            // The flush comes before the pop, so that no closure is lost if it panics.
+    /// Flushes early, unless nothing is left to run before the next turn's flush.
+    #[inline]
+    fn flush_between_tasks(&self) {
+        if self.flushes_early() && self.tasks().has_queued() {
             self.flush_if_due();
-            let Some((closure, origin)) = pop(posted) else { break };
+        }
+    }
+
+    fn run_posted(&self) -> usize {
+        let mut slice = Slice::new(self, 0);
+        for (closure, origin) in take_current(&self.tasks().posted) {
             let started = self.start_timing();
             closure();
             self.end_timing(started, Work::Posted, origin);
@@ -82,15 +86,11 @@ impl Handle {
         let (table, budget) = (&*self.tasks().table, &self.tasks().budget);
         let _outer_budget = budget.set_aside();
         let mut slice = if self.core.scheduler.was_cut_short.take() {
-            Slice::watched(table.queued(), self.clock().now())
+            Slice::watched(self, table.queued())
         } else {
-            Slice::new(table.queued())
+            Slice::new(self, table.queued())
         };
-        loop {
-            if self.flushes_early() && table.queued() > 0 {
-                self.flush_if_due();
-            }
-            let Some(mut runnable) = table.pop() else { break };
+        while let Some(mut runnable) = table.pop() {
             self.core.counters.task_polls.add(1);
             budget.refill();
             guest::refill_host_budget();
@@ -223,9 +223,16 @@ impl Handle {
         }
     }
 
+    /// Finishes the detaching of a task that has ended, or that another task was awaiting.
+    pub(super) fn abandon_task(&self, slot: usize) {
+        if let Some((outcome, origin)) = self.tasks().table.abandon(slot) {
+            self.discard_outcome(outcome, origin);
+        }
+    }
+
     /// Disposes of an outcome that no `JoinHandle` will take.
     #[inline]
-    pub(crate) fn discard_outcome(&self, outcome: Outcome, origin: Origin) {
+    fn discard_outcome(&self, outcome: Outcome, origin: Origin) {
         let payload = match outcome {
             Outcome::Returned(task) => {
                 catch(|| task.recycle(None, &self.tasks().table.cache)).err()

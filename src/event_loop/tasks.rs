@@ -13,6 +13,7 @@ use std::task::{Context, Poll, Waker};
 use budget::Budget;
 pub(crate) use budget::Cost;
 
+use super::Handle;
 use crate::pool::{Pool, Purpose};
 use crate::registry::{Inbox, Posted};
 use crate::tables::clock::Nanos;
@@ -87,15 +88,17 @@ impl Tasks {
         self.table.poll_join(slot, waker)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn take_output<T: 'static>(&self, task: BoxTask) -> T {
         tasks::output(task, &self.table.cache).expect("the task holds its output")
     }
 
-    /// Gives up on a task's outcome. If it has one already, the caller must dispose of that.
+    /// Gives up on a task's outcome. If it has one already, `el` disposes of that.
     #[inline]
-    pub(crate) fn detach(&self, slot: usize) -> Option<(Outcome, Origin)> {
-        if self.table.detach(slot) { None } else { self.table.abandon(slot) }
+    pub(crate) fn detach(&self, slot: usize, el: &Handle) {
+        if !self.table.detach(slot) {
+            el.abandon_task(slot);
+        }
     }
 
     /// Wakes the task in the next turn's task step, so that it does not run again in this one.

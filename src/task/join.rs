@@ -93,10 +93,8 @@ impl<T: 'static> FusedFuture for JoinHandle<T> {
 impl<T> Drop for JoinHandle<T> {
     #[inline]
     fn drop(&mut self) {
-        if self.slot != JOINED
-            && let Some((outcome, origin)) = self.el.tasks().detach(self.slot)
-        {
-            self.el.discard_outcome(outcome, origin);
+        if self.slot != JOINED {
+            self.el.tasks().detach(self.slot, &self.el);
         }
     }
 }

@@ -23,6 +23,8 @@ pub(super) struct Slice {
     /// How many tasks were runnable when the slice began.
     round: usize,
     pub(super) done: usize,
+    /// `check` next runs when `done` reaches this.
+    next_check: usize,
     /// The clock is next read when `done` reaches this.
     next_look: usize,
     stride: usize,
@@ -31,10 +33,11 @@ pub(super) struct Slice {
 }
 
 impl Slice {
-    pub(super) fn new(round: usize) -> Self {
+    pub(super) fn new(el: &Handle, round: usize) -> Self {
         Self {
             round,
             done: 0,
+            next_check: if el.flushes_early() { 1 } else { FIRST_STRIDE },
             next_look: FIRST_STRIDE,
             stride: FIRST_STRIDE,
             first_look: None,
@@ -43,18 +46,37 @@ impl Slice {
     }
 
     /// A slice that reads the clock after its very first poll, as its polls are likely to be slow.
-    pub(super) fn watched(round: usize, now: Nanos) -> Self {
-        Self { next_look: 1, stride: 1, first_look: Some(now), last_look: now, ..Self::new(round) }
+    pub(super) fn watched(el: &Handle, round: usize) -> Self {
+        let now = el.clock().now();
+        Self {
+            round,
+            done: 0,
+            next_check: 1,
+            next_look: 1,
+            stride: 1,
+            first_look: Some(now),
+            last_look: now,
+        }
     }
 
     /// Counts one piece of work, and says whether another may follow.
     #[inline]
     pub(super) fn goes_on(&mut self, el: &Handle) -> bool {
         self.done += 1;
-        self.done < self.next_look || self.has_time(el)
+        self.done < self.next_check || self.check(el)
     }
 
+    /// Does all that can happen between two polls, so that the common case is one comparison.
     #[inline(never)]
+    fn check(&mut self, el: &Handle) -> bool {
+        if self.done >= self.next_look && !self.has_time(el) {
+            return false;
+        }
+        el.flush_between_tasks();
+        self.next_check = if el.flushes_early() { self.done + 1 } else { self.next_look };
+        true
+    }
+
     fn has_time(&mut self, el: &Handle) -> bool {
         if el.clock().is_manual() {
             return self.done < MANUAL_SLICE.max(self.round);

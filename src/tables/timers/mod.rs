@@ -121,11 +121,20 @@ impl<A> TimerTable<A> {
     pub(crate) fn reset(&mut self, key: Key, deadline: u64) -> bool {
         let Some(entry) = self.entry(key) else { return false };
         match &mut entry.state {
-            State::Running { reset_to } => *reset_to = Some(deadline),
-            State::Due => self.arm(key, deadline),
             State::PushedBack { deadline: old } if *old <= deadline => *old = deadline,
-            &mut State::Armed { deadline: old } if old <= deadline => {
-                entry.state = State::PushedBack { deadline };
+            _ => self.change_deadline(key, deadline),
+        }
+        true
+    }
+
+    #[inline(never)]
+    fn change_deadline(&mut self, key: Key, deadline: u64) {
+        let state = &mut self.entries[key.slot()].state;
+        match *state {
+            State::Running { .. } => *state = State::Running { reset_to: Some(deadline) },
+            State::Due => self.arm(key, deadline),
+            State::Armed { deadline: old } if old <= deadline => {
+                *state = State::PushedBack { deadline };
                 if self.moves_in_batches {
                     self.pushed_back.add(key.slot, old);
                 }
@@ -135,7 +144,6 @@ impl<A> TimerTable<A> {
                 self.arm(key, deadline);
             }
         }
-        true
     }
 
     fn arm(&mut self, key: Key, deadline: u64) {
