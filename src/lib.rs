@@ -3,28 +3,30 @@
 //! descriptors, timers and output buffers.
 //!
 //! ```
-//! use aeloop::EventLoop;
 //! use aeloop::net::{TcpListener, TcpStream};
 //! use futures::{AsyncReadExt, AsyncWriteExt};
 //!
-//! let el = EventLoop::new()?;
-//! let listener = TcpListener::bind("127.0.0.1:0")?;
-//! let address = listener.local_addr()?;
+//! fn main() -> std::io::Result<()> {
+//!     aeloop::run(async {
+//!         let listener = TcpListener::bind("127.0.0.1:0")?;
+//!         let address = listener.local_addr()?;
 //!
-//! // An echo server made of callbacks...
-//! listener.on_accept(|_, stream, _| {
-//!     let conn = stream.on_data(|_, conn, data| conn.write_all(data).map(|()| data.len()));
-//!     conn.pause_when_full(true);
-//! })?;
+//!         // An echo server made of callbacks...
+//!         listener.on_accept(|_, stream, _| {
+//!             let conn = stream.on_data(|_, conn, data| conn.write_all(data).map(|()| data.len()));
+//!             conn.pause_when_full(true);
+//!         })?;
 //!
-//! // ...and its client, a task.
-//! el.block_on(async {
-//!     let mut stream = TcpStream::connect(address).await?;
-//!     stream.write_all(b"ping").await?;
-//!     stream.read_exact(&mut [0; 4]).await
-//! })?;
-//! # std::io::Result::Ok(())
+//!         // ...and its client, a task.
+//!         let mut stream = TcpStream::connect(address).await?;
+//!         stream.write_all(b"ping").await?;
+//!         stream.read_exact(&mut [0; 4]).await
+//!     })
+//! }
 //! ```
+//!
+//! [`run`] makes a loop for one future. For other settings, or for a program made of callbacks
+//! alone, start from [`EventLoop::builder`].
 //!
 //! # One turn
 //!
@@ -37,11 +39,14 @@
 //! 7. Due timers run.
 //! 8. [Posted closures](Remote::post) and runnable tasks run, for a bounded slice.
 //!
+//! With [`Builder::flush_early`], which [`run`] turns on, steps 6 to 8 may also flush between two
+//! handlers.
+//!
 //! # Where to look
 //!
 //! | For | Callbacks | Tasks |
 //! |---|---|---|
-//! | running | [`Handle::run`] | [`Handle::block_on`], [`spawn`] |
+//! | running | [`Handle::run`] | [`run`], [`Handle::block_on`], [`spawn`] |
 //! | any descriptor | [`Handle::watch`], [`Handle::watch_raw`] | [`io::Async`] |
 //! | accepting | [`net::TcpListener::on_accept`] | [`net::TcpListener::accept`] |
 //! | reading | [`net::TcpStream::on_data`] | `AsyncRead`, [`net::TcpStream::consume_with`] |

@@ -44,6 +44,13 @@ impl Handle {
     }
 
     /// Adds a hook that runs after every poll, ahead of the file handlers.
+    ///
+    /// ```
+    /// let el = aeloop::EventLoop::new()?;
+    /// el.after_sleep(|el| println!("awake at {:?}", el.cached_now()));
+    /// el.turn()?;
+    /// # std::io::Result::Ok(())
+    /// ```
     #[track_caller]
     pub fn after_sleep(&self, hook: impl FnMut(&Handle) + 'static) -> HookId {
         self.add_hook(Phase::AfterSleep, Callback::new(hook))

@@ -89,6 +89,20 @@ impl Handle {
     ///
     /// The panic of a callback or hook unwinds through this call, and leaves the
     /// loop usable.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// let el = aeloop::EventLoop::new()?;
+    /// let listener = aeloop::net::TcpListener::bind("127.0.0.1:0")?;
+    /// listener.on_accept(|_, _stream, peer| println!("{peer} has connected"))?;
+    /// el.add_timer(Duration::from_millis(1), |el, _| {
+    ///     el.stop(); // otherwise the listener would keep the loop running
+    ///     None
+    /// });
+    /// el.run()?;
+    /// # std::io::Result::Ok(())
+    /// ```
     pub fn run(&self) -> io::Result<()> {
         self.check_open()?;
         let _running = (self.wake_host_afterwards(), self.start_running());
@@ -215,6 +229,13 @@ impl Handle {
 
     /// Keeps every poll from blocking until it is turned off: for work that the
     /// poll cannot see, such as input that a TLS library has already decrypted.
+    ///
+    /// ```
+    /// # let has_decrypted_input = || false;
+    /// let el = aeloop::EventLoop::new()?;
+    /// el.before_sleep(move |el| el.set_dont_wait(has_decrypted_input()));
+    /// # std::io::Result::Ok(())
+    /// ```
     pub fn set_dont_wait(&self, on: bool) {
         self.core.dont_wait.set(on);
         self.core.host.wake();
