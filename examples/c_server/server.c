@@ -21,7 +21,7 @@ struct Counters {
 /* In lib.rs. */
 int startStatus(aeEventLoop *el, uint16_t port, const struct Counters *counters);
 
-/* A client is either being read, or waiting for room for what was read. */
+/* The server reads from a client only when it has echoed all that it read before. */
 typedef struct {
     ssize_t sent, length;
     char bytes[16384];
@@ -74,7 +74,8 @@ static void onAccept(aeEventLoop *el, int listener, void *data, int mask) {
     AE_NOTUSED(data), AE_NOTUSED(mask);
     int fd = accept(listener, NULL, NULL);
     if (fd < 0) {
-        /* Out of descriptors, the listener would stay ready. The cron brings it back. */
+        /* With no descriptor left, the listener would stay ready and the loop would spin. So it is
+         * taken off the loop, and onCron adds it again. */
         if (errno == EMFILE || errno == ENFILE) aeDeleteFileEvent(el, listener, AE_READABLE);
         return;
     }

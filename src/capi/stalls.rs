@@ -82,7 +82,7 @@ fn name_of(function: *const c_void) -> String {
     // SAFETY: both of the names in `info` are C strings, which last while their file is loaded.
     let text = |name: *const c_char| unsafe { CStr::from_ptr(name) }.to_string_lossy();
     // Some systems answer with the nearest symbol below the address, which is another function's.
-    if !info.dli_sname.is_null() && info.dli_saddr.cast_const() == function {
+    if !info.dli_sname.is_null() && info.dli_saddr.addr() == function.addr() {
         return text(info.dli_sname).into_owned();
     }
     let path = text(info.dli_fname);

@@ -26,6 +26,7 @@ pub(crate) trait Program {
     fn run_timers(&self, el: &Handle) -> usize;
     /// Keeps a descriptor from ending another wait, until `enable_all`.
     fn disable(&self, token: Token);
+    /// Puts the disabled descriptors back in the kernel's queue.
     fn enable_all(&self);
 }
 

@@ -78,7 +78,7 @@ impl Handle {
         scopeguard::guard((self.wake_host_afterwards(), self.start_running()), drop)
     }
 
-    /// The flags have `TASKS` if the loop was open to Rust when the turn began.
+    /// Takes one turn for the program. `flags` must have `TASKS` exactly if the loop is open to Rust.
     #[inline]
     pub(crate) fn take_foreign_turn(&self, flags: Flags, is_ae_main: bool) -> io::Result<usize> {
         let driver = |runs_rust| turn::Driver::Foreign(Driver { is_ae_main, runs_rust });
