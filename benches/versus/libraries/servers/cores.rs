@@ -27,8 +27,7 @@ pub fn on_loops(router: &Router) {
         for _ in 0..CORES {
             let bound = bound.clone();
             scope.spawn(move || {
-                let el = aeloop::EventLoop::builder().flush_early(true).build().unwrap();
-                compat::tokio::block_on(&el, async {
+                compat::tokio::run(async {
                     let listener = aeloop::net::TcpListener::bind_reuseport(address).unwrap();
                     sockopt::set_tcp_nodelay(&listener, true).unwrap();
                     bound.send(listener.local_addr().unwrap()).unwrap();
