@@ -6,12 +6,13 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
 
+/// How long an idle thread waits for a job before it ends.
 const KEEP_ALIVE: Duration = Duration::from_secs(10);
 
-/// Must not panic.
+/// A job must not panic, as that would end its thread.
 pub(crate) type Job = Box<dyn FnOnce() + Send>;
 
-/// A loop has a pool for each, so that neither waits behind the other.
+/// A loop has one pool for each purpose, so that name lookups never wait behind the user's jobs.
 #[derive(Clone, Copy)]
 pub(crate) enum Purpose {
     UserJobs,
@@ -31,8 +32,9 @@ struct Shared {
 
 #[derive(Default)]
 struct State {
-    /// By number, which is the order of their arrival.
+    /// The jobs that wait for a thread. Their numbers give the order in which they came.
     jobs: BTreeMap<u64, Job>,
+    /// Jobs that were aborted before they began.
     withdrawn: BTreeMap<u64, Job>,
     threads: usize,
     idle: usize,
@@ -62,7 +64,8 @@ impl Pool {
         Ok(())
     }
 
-    /// Keeps a job from beginning. It stays until `remove`, so no destructor runs here.
+    /// Keeps a job from beginning. The job is kept until `remove`, so that none of the user's
+    /// destructors runs here.
     pub(crate) fn withdraw(&self, number: u64) {
         let state = &mut *self.shared.lock();
         state.withdrawn.extend(state.jobs.remove_entry(&number));

@@ -181,10 +181,10 @@ impl<S: Clone> Files<S> {
     #[inline]
     pub(crate) fn filter_events(
         &mut self,
-        batch: &mut EventList,
+        reported: &mut EventList,
         is_foreign: impl Fn(Token) -> bool,
     ) {
-        batch.retain_mut(|(token, events)| {
+        reported.retain_mut(|(token, events)| {
             let Some(entry) = self.entry(*token) else { return is_foreign(*token) };
             let interest = entry.interest;
             if SPLITS_HANG_UP {
