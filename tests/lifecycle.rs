@@ -155,7 +155,7 @@ fn a_connection_is_released_once_and_after_that_nothing_is_sent_awaited_or_calle
     let work = Actions::FLUSH | Actions::WAIT_FOR_PEER | Actions::RELEASE | calls;
     each_step(|old, event, actions, new| {
         let is_inert =
-            !(new.is_writable() || new.is_draining() || new.is_lingering()) && !new.has_callbacks();
+            !(new.is_writable() || new.is_draining() || new.is_lingering() || new.has_callbacks());
         let is_said =
             actions.contains(Actions::RELEASE) == (new.is_released() && !old.is_released());
         // A failed stream can still be given callbacks, which then learn the cause.

@@ -145,7 +145,7 @@ impl Conn {
         }
     }
 
-    /// Has the connection read at the start of the next file step. If it waited for its event,
+    /// Makes the next file step read this connection first. If it waited for its event,
     /// a publisher whose event comes first could fill it, and so pause it, in every turn.
     pub(super) fn list_as_resumed(&self) {
         if let Some(handlers) = self.handlers()
@@ -190,7 +190,8 @@ impl Conn {
         }
     }
 
-    /// Any handler may hand the connection on, so each step looks the handlers up again.
+    /// Calls the handlers that are due. Any of them may hand the connection to a task, so each
+    /// step looks the handlers up again.
     pub(super) fn run_handlers(&self, events: Events) {
         let Some(handlers) = self.handlers() else { return };
         if events.is_empty() {

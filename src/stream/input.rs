@@ -109,7 +109,8 @@ impl Conn {
         }
     }
 
-    /// Only input that the reader has `refused` counts. The rest may be whole requests.
+    /// The limit applies only to input that a reader has seen and `refused`. Other unconsumed
+    /// input may be whole requests that wait for their turn.
     pub(super) fn check_input_limit(&self, refused: usize) {
         if refused > self.limits().input {
             self.fail_and_close(Fault::InputLimit);
@@ -149,8 +150,8 @@ impl Conn {
         if reads { Events::READ } else { Events::empty() }
     }
 
-    /// Makes one call that takes input from the socket, unless it is sure to find nothing. If it
-    /// gets `enough`, there may be more. Returns `None` if there is nothing yet.
+    /// Runs `call`, which takes input from the socket, unless the socket is known to be empty.
+    /// A result below `enough` shows that it is empty now. Returns `None` if there is no input yet.
     #[inline]
     pub(super) fn receive(
         &self,
@@ -376,7 +377,7 @@ impl Conn {
         if kept == buffer.len() {
             return Ok(Some(kept));
         }
-        // A caller that wants more than it has seen peeks again, perhaps before the next poll.
+        // Always ask the kernel: a caller that wants more bytes may peek again before any event.
         self.input.is_worth_reading.set(true);
         let peek = || sys::socket::peek(self.socket.as_fd(), &mut buffer[kept..]);
         let length = self.receive(0, peek);
@@ -402,7 +403,8 @@ impl Conn {
 
     #[inline]
     fn add_interest(&self, event: Events) {
-        // `show` wakes the task once the input is free. Until then an event would only spin.
+        // While another reader has the input, read interest would only make a nested turn spin.
+        // `show` wakes this task when that reader has finished.
         if event == Events::READ && self.input.is_in_use() {
             return;
         }

@@ -23,7 +23,7 @@ fn hoarder(name: &'static str, evicted: &Log) -> (Connection, std::os::unix::net
 }
 
 /// Fills the kernel's buffer, so that the connection has to keep all that is written to it.
-fn stall(writer: &Writer) {
+pub fn stall(writer: &Writer) {
     let fill_socket = |fd: std::os::fd::BorrowedFd<'_>| {
         fill(&*SockRef::from(&fd));
         Ok(())

@@ -11,6 +11,7 @@ use aeloop::time::sleep;
 use aeloop::{Handle, Limits};
 use futures::{AsyncReadExt, AsyncWriteExt};
 
+use crate::bound::stall;
 use crate::common::*;
 
 const SENT: usize = 150_000;
@@ -223,6 +224,23 @@ fn a_subscriber_that_keeps_up_is_read_although_a_publisher_fills_it_in_every_tur
             available(&sink);
             assert_eq!(heard.take(), if turn == 5 { &[1, 0][..] } else { &[0] });
         }
+    });
+}
+
+#[test]
+fn a_blocked_subscriber_is_read_as_soon_as_its_writable_event_has_drained_it() {
+    each_loop(|el| {
+        let heard = Log::new();
+        let (subscriber, mut sink) = publisher(1, &Rc::default(), &heard);
+        stall(&subscriber);
+        subscriber.write_all(&[0; 1000]).unwrap();
+        sink.write_all(b"unsubscribe").unwrap();
+        el.turn().unwrap();
+        assert_eq!(heard.len(), 0);
+        available(&sink);
+        // A timer or a task could fill it again before the next turn.
+        el.turn().unwrap();
+        assert_eq!(heard.take(), [1]);
     });
 }
 
