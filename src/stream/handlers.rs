@@ -76,17 +76,23 @@ impl Conn {
         if self.el().is_closed() {
             return;
         }
+        // A client usually sends its request as soon as it has connected. Reading before the
+        // socket is registered lets a short connection end without ever being registered.
+        let is_first_read_due = self.side == Side::Server
+            && self.registration.interest().is_empty()
+            && self.input.is_worth_reading()
+            && !self.may_have_input();
+        self.input.is_first_read_due.set(is_first_read_due);
+        // That read waits for the next turn, as one that follows an event would.
+        let turn = self.el().turns() as u16;
+        let read_in_turn = if is_first_read_due { turn } else { turn.wrapping_sub(1) };
         self.handlers.set(Some(Rc::new(Handlers {
             on_data: Cell::new(Some(on_data)),
             _keep_alive: self.me.upgrade(),
             has_unseen_input: Cell::new(self.may_have_input()),
-            read_in_turn: Cell::new((self.el().turns() as u16).wrapping_sub(1)),
+            read_in_turn: Cell::new(read_in_turn),
             ..Handlers::default()
         })));
-        // A client usually sends its request as soon as it has connected. Reading before the
-        // socket is registered lets a short connection end without ever being registered.
-        let is_fresh = self.registration.interest().is_empty() && self.input.is_worth_reading();
-        self.input.is_first_read_due.set(self.side == Side::Server && is_fresh);
         self.apply(Event::ToCallbacks);
     }
 
@@ -195,6 +201,9 @@ impl Conn {
     pub(super) fn run_handlers(&self, events: Events) {
         let Some(handlers) = self.handlers() else { return };
         if events.is_empty() {
+            if self.is_first_read_early(&handlers) {
+                return self.el().inject(self.me.clone());
+            }
             handlers.is_injected.set(false);
         }
         handlers.is_listed_as_resumed.set(false);
@@ -228,6 +237,13 @@ impl Conn {
             self.wait_for_resume();
         }
         if self.state().is_over() { self.deliver_close() } else { self.deliver_drain() }
+    }
+
+    /// Whether the first read is all there is to do, and its turn has not come.
+    fn is_first_read_early(&self, handlers: &Handlers) -> bool {
+        self.input.is_first_read_due.get()
+            && handlers.read_in_turn.get() == self.el().turns() as u16
+            && self.state().reads_for_callbacks()
     }
 
     /// The data handler, if it may be called now.

@@ -263,6 +263,27 @@ fn connections_that_fill_each_other_are_read_in_turn() {
 }
 
 #[test]
+fn an_accepted_connection_is_first_read_in_the_turn_after_its_accept() {
+    each_loop(|el| {
+        let (listener, turns) = (TcpListener::bind("127.0.0.1:0").unwrap(), Log::new());
+        let mut peer = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        peer.write_all(b"request").unwrap();
+        let on_accept = with!(turns => move |el: &Handle, stream: aeloop::net::TcpStream, _| {
+            aeloop::wait(&stream, aeloop::Ready::READABLE, LATE).unwrap();
+            turns.push(el.stats().turns);
+            stream.on_data(with!(turns => move |el, _, data| {
+                turns.push(el.stats().turns);
+                Ok(data.len())
+            }));
+        });
+        listener.on_accept(on_accept).unwrap();
+        run_until(&el, || turns.len() == 2);
+        let turns = turns.take();
+        assert_eq!(turns[1], turns[0] + 1);
+    });
+}
+
+#[test]
 fn an_accepted_connection_is_read_before_it_is_registered() {
     each_loop(|el| {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
