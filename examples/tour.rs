@@ -3,7 +3,7 @@
 use std::io;
 use std::time::Duration;
 
-use aeloop::EventLoop;
+use aeloop::Handle;
 use aeloop::net::{TcpListener, TcpStream};
 use futures::channel::oneshot;
 use futures::{AsyncReadExt, AsyncWriteExt};
@@ -13,7 +13,11 @@ const MESSAGES: usize = 100;
 const MESSAGE: &[u8] = b"ping\n";
 
 fn main() -> io::Result<()> {
-    let el = EventLoop::new()?;
+    aeloop::run(tour())
+}
+
+async fn tour() -> io::Result<()> {
+    let el = Handle::current();
     let listener = TcpListener::bind("127.0.0.1:0")?;
     let address = listener.local_addr()?;
     println!("loop:     {}, listening on {address}", el.backend_name());
@@ -30,7 +34,7 @@ fn main() -> io::Result<()> {
 
     // The client is a task on the same loop.
     let client = el.spawn(async move {
-        let el = aeloop::Handle::current();
+        let el = Handle::current();
         let mut stream = TcpStream::connect(address).await?;
         for round in 1..=ROUNDS {
             // A task can await what a callback delivers: here, a timer's.
@@ -58,7 +62,7 @@ fn main() -> io::Result<()> {
         }
         io::Result::Ok(())
     });
-    el.block_on(client)??;
+    client.await??;
 
     let stats = el.stats();
     println!("total:    {} messages, {} sends, {} turns", stats.writes, stats.sends, stats.turns);

@@ -14,7 +14,6 @@ use std::io::{self, Write};
 use std::process::{ExitCode, Stdio};
 use std::time::Duration;
 
-use aeloop::EventLoop;
 use aeloop::process::{Child, Command};
 use aeloop::signal::SignalKind;
 use aeloop::time::sleep;
@@ -37,12 +36,11 @@ fn main() -> ExitCode {
 
 pub fn run(arguments: lexopt::Parser) -> Result<(), Box<dyn Error>> {
     let options = Options::parse(arguments)?;
-    let el = EventLoop::new()?;
-    // Subscribe first, so that no signal can end the supervisor and leave the program behind.
-    let orders = &mut orders::orders()?;
-    // A failure to start is fatal only the first time. Later, an upgrade may be replacing the file.
-    let mut started = Ok(start(&options)?);
-    el.block_on(async {
+    aeloop::run(async {
+        // Subscribe first, so that no signal can end the supervisor and leave the program behind.
+        let orders = &mut orders::orders()?;
+        // Failing to start is fatal only the first time. Later, an upgrade may be under way.
+        let mut started = Ok(start(&options)?);
         loop {
             let next = match started {
                 Ok(child) => supervise(child, &options, orders).await?,
