@@ -116,7 +116,7 @@ pub(crate) struct Conn {
 }
 
 // With its two reference counts, a `Conn` just fills one of glibc's 128-byte allocations.
-#[cfg(all(test, target_pointer_width = "64"))]
+#[cfg(all(test, target_os = "linux", target_pointer_width = "64"))]
 const _: () = assert!(size_of::<Conn>() <= 104);
 
 /// What most connections need only when they close, if ever.

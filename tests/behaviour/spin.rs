@@ -4,7 +4,6 @@ use std::io::Write;
 use std::thread;
 use std::time::Instant;
 
-use aeloop::Flags;
 use aeloop::time::sleep;
 use futures::AsyncReadExt;
 use futures::channel::oneshot;
@@ -81,7 +80,7 @@ fn the_loop_blocks_only_after_its_spin_or_after_a_turn_without_work() {
                     assert_eq!(el.turn().unwrap(), 0);
                 }
                 after(&el, ms(15), |_| {});
-                assert_eq!(el.process_events(Flags::FULL_TURN).unwrap(), 1);
+                assert_eq!(el.process_events(aeloop::Flags::FULL_TURN).unwrap(), 1);
             }
             let blocked = blocks() - before;
             assert_eq!(blocked < WAITS / 2, spins, "{blocked} blocks with a spin of {spin:?}");

@@ -5,7 +5,7 @@ use std::net::Shutdown;
 
 use redis::Commands;
 
-use crate::common::{MIB, pattern};
+use crate::common::MIB;
 use crate::server::{Kv, eventually, expect};
 
 #[test]
@@ -50,7 +50,7 @@ fn subscribers_share_one_copy_of_a_message() {
     let kv = Kv::start(&[]);
     let mut subscribers = [(); 20].map(|()| kv.send("SUBSCRIBE c\n"));
     subscribers.iter().for_each(|s| expect(s, "*3\r\n$9\r\nsubscribe\r\n$1\r\nc\r\n:1\r\n"));
-    let message = pattern(12 * MIB);
+    let message = crate::common::pattern(12 * MIB);
     assert_eq!(kv.client().publish("c", &message), Ok(20));
     assert!(kv.peak_memory() < 120 * MIB, "{}", kv.peak_memory());
 
