@@ -108,7 +108,7 @@ impl Handle {
         let _running = (self.wake_host_afterwards(), self.start_running());
         self.clear_stop();
         loop {
-            self.take_turn(Flags::FULL_TURN, &mut Driver::Run)?;
+            Driver::Run.take_turn(self, Flags::FULL_TURN)?;
             self.check_open()?;
             if self.finish_if_stopped() || !self.has_work() {
                 return Ok(());
@@ -188,7 +188,7 @@ impl Handle {
         let mut driver = Driver::BlockOn(main);
         while !matches!(driver, Driver::BlockOn(MainFuture { is_done: true, .. })) {
             self.check_open()?;
-            self.take_turn(Flags::FULL_TURN, &mut driver)?;
+            driver.take_turn(self, Flags::FULL_TURN)?;
         }
         self.flush_before_leaving();
         Ok(())
@@ -224,7 +224,7 @@ impl Handle {
             return Ok(0);
         }
         let _running = self.start_running();
-        self.take_turn(flags, &mut Driver::Caller)
+        Driver::Caller.take_turn(self, flags)
     }
 
     /// Keeps every poll from blocking until it is turned off: for work that the

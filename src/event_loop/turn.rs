@@ -35,14 +35,11 @@ bitflags::bitflags! {
 
 impl Handle {
     /// Takes the steps that `flags` names, and returns how many things they ran.
-    pub(super) fn take_turn(&self, flags: Flags, driver: &mut Driver<'_>) -> io::Result<usize> {
-        self.take_steps(flags, driver)
-    }
-
+    ///
     /// This and its steps are inlined, so that a caller with a fixed driver pays only for what
-    /// that driver needs.
+    /// that driver needs. Other callers use the one copy in `Driver::take_turn`.
     #[inline(always)]
-    pub(super) fn take_steps(&self, flags: Flags, driver: &mut Driver<'_>) -> io::Result<usize> {
+    pub(super) fn take_turn(&self, flags: Flags, driver: &mut Driver<'_>) -> io::Result<usize> {
         self.begin_turn()?;
         let mut processed = 0;
 
@@ -101,6 +98,10 @@ pub(super) enum Driver<'a> {
 }
 
 impl Driver<'_> {
+    pub(super) fn take_turn(&mut self, el: &Handle, flags: Flags) -> io::Result<usize> {
+        el.take_turn(flags, self)
+    }
+
     /// False if the driver knows that the loop has no hooks, timers or tasks of its own.
     #[inline]
     pub(super) fn runs_rust(&self) -> bool {

@@ -86,7 +86,7 @@ impl Handle {
             self.take_turn(flags, &mut driver(true))
         } else {
             // This copy of the steps is compiled without Rust's part of each.
-            self.take_steps(flags, &mut driver(false))
+            self.take_turn(flags, &mut driver(false))
         }
     }
 }

@@ -45,7 +45,7 @@ impl Outbox {
             let sends_before = self.sends.get();
             let wait =
                 if el.is_closed() { deadline.min(deadline_after(CHECK_PERIOD)) } else { deadline };
-            el.take_turn(flags, &mut Driver::Drain(wait))?;
+            Driver::Drain(wait).take_turn(el, flags)?;
             // The last timer or task may have made a commit possible, which takes one more round.
             let needs_another_turn =
                 was_draining || self.is_draining(el) || self.sends.get() != sends_before;
@@ -78,7 +78,7 @@ impl Outbox {
         loop {
             let has_files = has_interest() || self.has_listed() || self.has_unwatched();
             let wait = deadline.min(deadline_after(delay));
-            if has_files && el.take_turn(Flags::FILES, &mut Driver::Linger(wait))? > 0 {
+            if has_files && Driver::Linger(wait).take_turn(el, Flags::FILES)? > 0 {
                 if has_passed(deadline) {
                     return Ok(());
                 }
