@@ -22,11 +22,11 @@ pub fn on_threads(
 ) -> io::Result<()> {
     let stop = CancellationToken::new();
     let run_loop = || {
-        let _stop_the_others = stop.drop_guard_ref();
+        let _stop_the_others = stop.clone().drop_guard();
         aeloop::compat::tokio::run(serve(stop.clone()))
     };
     thread::scope(|scope| {
-        let _stop_if_a_spawn_fails = stop.drop_guard_ref();
+        let _stop_if_a_spawn_fails = stop.clone().drop_guard();
         let threads: Vec<_> = (0..count).map(|_| scope.spawn(run_loop)).collect();
         threads.into_iter().try_for_each(|thread| thread.join().expect("a loop panicked"))
     })
