@@ -83,7 +83,7 @@ impl Handle {
     pub(crate) fn take_foreign_turn(&self, flags: Flags, is_ae_main: bool) -> io::Result<usize> {
         let driver = |runs_rust| turn::Driver::Foreign(Driver { is_ae_main, runs_rust });
         if flags.contains(Flags::TASKS) {
-            self.take_turn(flags, &mut driver(true))
+            driver(true).take_turn(self, flags)
         } else {
             // This copy of the steps is compiled without Rust's part of each.
             self.take_turn(flags, &mut driver(false))
