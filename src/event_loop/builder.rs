@@ -102,12 +102,12 @@ impl Builder {
         self
     }
 
-    /// Lets the loop send between two handlers, timers or task polls, once waiting has cost more
-    /// than the sends would. It is off by default, and on under [`run`](crate::run).
+    /// Lets the loop send between two handlers, timers or task polls, once output has waited longer
+    /// than sending it would take. It is off by default, and on under [`run`](crate::run).
     ///
     /// Without it, a finished reply waits for every other handler of its turn. Turn it on if
-    /// handlers compute. The loop notes how often an early send costs an extra one, and waits
-    /// longer where it does, so pipelines and fan-outs keep their batching.
+    /// handlers spend much time computing. The loop notes how often an early send costs an extra
+    /// one, and waits longer where it does, so pipelines and fan-outs keep their batching.
     ///
     /// The loop never sends in the middle of a handler or a poll. But output may now leave
     /// before the [before-sleep hooks](Handle::before_sleep) have run, so a hook that commits
@@ -184,10 +184,10 @@ impl Builder {
 
     /// Replaces real time with a clock for tests. It is off by default.
     ///
-    /// The clock moves only through [`Handle::advance`], or when the loop has
-    /// nothing to do but wait for a timer: then it jumps to that deadline. It does
-    /// not jump while a [`spawn_blocking`](crate::task::spawn_blocking) job is out,
-    /// and waits for other threads or processes only under [`Handle::hold_clock`]. Read it with
+    /// The clock moves only through [`Handle::advance`], or when the loop has nothing to do but
+    /// wait for a timer: then it jumps to that deadline. It does not jump while a
+    /// [`spawn_blocking`](crate::task::spawn_blocking) job is queued or running. To make it wait
+    /// for any other thread or process, use [`Handle::hold_clock`]. Read the clock with
     /// [`Handle::now`] or [`time::now`](crate::time::now), not `Instant::now`.
     ///
     /// ```

@@ -13,7 +13,7 @@ use crate::tables::tasks::Origin;
 /// replace itself, and is then dropped as soon as it returns.
 pub(crate) struct Callback<F: ?Sized> {
     origin: Origin,
-    /// It is borrowed exactly while it runs.
+    /// Borrowed for exactly as long as the closure runs, which is how a nested call is detected.
     closure: RefCell<F>,
 }
 

@@ -1,4 +1,4 @@
-//! Which loop `spawn`, `sleep` and the socket constructors mean.
+//! The thread's current loop, which `spawn`, `sleep` and the socket constructors use.
 
 use std::cell::RefCell;
 use std::mem::ManuallyDrop;

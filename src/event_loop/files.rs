@@ -97,7 +97,8 @@ impl Handle {
             events.shrink_to_fit();
         }
         files.poller.wait(now, until, events)?;
-        // A hook may have added the loop's first descriptor since the driver began this turn.
+        // A turn with only C's descriptors needs no filtering. But a C hook may have added Rust's
+        // first descriptor since the turn began, so the driver alone cannot tell.
         if driver.runs_rust() || files.len() > 0 {
             files.filter_events(events, |token| foreign.owns(token));
         }

@@ -30,7 +30,8 @@ pub(crate) trait Program {
     fn enable_all(&self);
 }
 
-/// The steps call this on every loop. It does nothing unless a C program made the loop.
+/// The C program's part of a loop. Every loop has one, and the steps of a turn always call it, but
+/// it does nothing unless a C program made the loop.
 #[derive(Default)]
 pub(super) struct Foreign {
     program: Option<Box<dyn Program>>,
@@ -53,8 +54,9 @@ impl Foreign {
         }
     }
 
-    /// For a round of hooks outside a turn. ae has no such round, so the program's hook joins it
-    /// only under the barrier, where the hook may be the commit that output waits for.
+    /// Runs the program's before-sleep hook in a round that is outside any turn. ae has no such
+    /// round, so the program's hook joins it only under the barrier, where the hook may be the
+    /// commit that output waits for.
     pub(super) fn run_hook_for_barrier(&self, el: &Handle) {
         if el.config().output_barrier {
             self.run_hook(el, Phase::BeforeSleep);

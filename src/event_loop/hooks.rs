@@ -26,8 +26,8 @@ pub struct HookId {
 
 /// # Hooks
 impl Handle {
-    /// Adds a hook that runs at the start of every turn, busy or not, ahead of the
-    /// flush. What it does governs the poll that follows.
+    /// Adds a hook that runs at the start of every turn, busy or not, ahead of the flush. The poll
+    /// that follows allows for any timer, task or descriptor that the hook adds.
     ///
     /// Hooks run in the order they were added, and do not keep [`run`](Self::run) going.
     ///
@@ -119,7 +119,7 @@ impl Handle {
         }
     }
 
-    /// A hook that is added meanwhile waits for the next round.
+    /// Runs the hooks of `phase`. A hook that is added meanwhile first runs in the next call.
     #[inline]
     fn run_hooks(&self, phase: Phase) {
         let hooks = self.hooks(phase);

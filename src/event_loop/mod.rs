@@ -111,7 +111,7 @@ pub struct Handle {
 
 type HookFn = dyn FnMut(&Handle);
 
-/// The loop's state. The layers above reach only the parts that `Handle` lends them.
+/// The loop's state. Other modules reach parts of it through accessors such as `Handle::outbox`.
 struct Core {
     serial: u32,
     /// The process that the loop belongs to.
@@ -277,7 +277,8 @@ impl Handle {
         !self.core.process.get().is_current()
     }
 
-    /// Tells this loop's ids from those of any other, dropped ones included.
+    /// A number that no other loop has had, dropped ones included. A timer's id carries it, so that
+    /// another loop can reject that id.
     pub(crate) fn serial(&self) -> u32 {
         self.core.serial
     }

@@ -28,7 +28,8 @@ use crate::tables::clock::{Clock, NEVER, Nanos};
 use crate::tables::host::Host;
 use crate::tables::totals::Total;
 
-/// How soon a send is tried again if the system had no memory for it. No event says when it has.
+/// How soon a send is tried again if the system had no memory for it. No event says when memory is
+/// free again.
 const RETRY_DELAY: Duration = Duration::from_millis(5);
 
 /// What the loop keeps for its sockets.
@@ -132,7 +133,7 @@ impl Outbox {
     /// Step 2. `committed` says whether this turn's round of hooks committed.
     #[inline]
     pub(super) fn flush(&self, committed: bool) {
-        // A source that cannot finish asks for both of these again.
+        // A source that cannot send everything requests a flush or a retry again.
         self.is_flush_requested.set(false);
         self.retry_at.set(NEVER);
         if self.early.is_on.get() {

@@ -73,12 +73,12 @@ impl EventLoop {
 impl Handle {
     /// Takes turns until [`stop`](Self::stop) is called, or no work is left.
     ///
-    /// Work is a handler, a timer, a task, unsent output, a live [`Remote`](crate::Remote)
-    /// or [don't-wait](Self::set_dont_wait). A `stop` before this call is forgotten. If
-    /// the last turn left output on a [`net`](crate::net) stream, the hooks and the
-    /// flush run once more.
+    /// Handlers, timers, tasks, unsent output and a live [`Remote`](crate::Remote) all count as
+    /// work, and so does [don't-wait](Self::set_dont_wait) while it is on. A `stop` before this
+    /// call is forgotten. If the last turn left output on a [`net`](crate::net) stream, the hooks
+    /// and the flush run once more.
     ///
-    /// A callback that has to serve others calls [`process_events`](Self::process_events):
+    /// To let other work run from inside a callback, call [`process_events`](Self::process_events):
     /// a nested `run` would count that callback as work, and wait for it.
     ///
     /// # Errors
@@ -151,18 +151,17 @@ impl Handle {
 
     /// Takes turns until `future` completes, and returns its output.
     ///
-    /// Other tasks and callbacks run meanwhile, and stay on the loop afterwards. If
-    /// the last turn left output, the hooks and the flush run once more. A callback or
-    /// task may call this too. The nested turns skip whatever is running, so `future`
-    /// must not wait for that.
+    /// Other tasks and callbacks run meanwhile, and stay on the loop afterwards. If the last turn
+    /// left output, the hooks and the flush run once more. A callback or task may call this too.
+    /// The nested turns skip that callback or task, so `future` must not wait for it.
     ///
     /// On a thread with several loops, make sleeps and sockets inside an `async` block:
     /// the argument is evaluated before this loop is [current](Self::current).
     ///
     /// # Panics
     ///
-    /// Where [`run`](Self::run) would return an error. A panic of `future`, a
-    /// callback or a hook unwinds through this call, and leaves the loop usable.
+    /// In the cases where [`run`](Self::run) would return an error. A panic of `future`, a callback
+    /// or a hook unwinds through this call, and leaves the loop usable.
     ///
     /// ```
     /// let el = aeloop::EventLoop::new()?;
@@ -201,8 +200,8 @@ impl Handle {
     /// does not block when nothing could end the wait, and it ignores
     /// [`stop`](Self::stop).
     ///
-    /// A callback or task may call this to serve others during long work. The
-    /// nested turn skips whatever is running.
+    /// A callback or task may call this to let other work run during a long computation. The nested
+    /// turn skips any callback or task that is already running.
     ///
     /// # Errors
     ///
@@ -253,7 +252,8 @@ impl Handle {
         }
     }
 
-    /// Makes the loop current, and its wakers local, until the guard is dropped.
+    /// Makes the loop current until the guard is dropped. Meanwhile its wakers bypass the inbox
+    /// when they are called on this thread.
     pub(super) fn start_running(&self) -> impl Drop {
         let core = &self.core;
         core.host.is_waiting.set(false);

@@ -50,7 +50,8 @@ impl Handle {
             waker.wake();
         }
         if tasks.inbox().is_pending() {
-            // These drivers take another turn, so other threads need not wake the loop till then.
+            // These drivers call `listen` before they sleep or return, so until then other threads
+            // can skip the system call that wakes the loop.
             let stays_awake = matches!(driver, Driver::Run | Driver::BlockOn(_));
             tasks.table.read_inbox(&mut tasks.posted.borrow_mut(), stays_awake);
         }
@@ -113,8 +114,8 @@ impl Handle {
     fn end_slice(&self, last: Address) {
         let table = &self.tasks().table;
         self.core.scheduler.was_cut_short.set(table.queued() > 0);
-        // A timer came due during the last poll, so before that task woke itself. The timer's
-        // task has therefore waited longer, and must run first.
+        // A timer came due during the last poll, and the polled task then woke itself. The task
+        // that the timer will wake has waited longer, so it must run first.
         if self.due_deadline().is_some() && table.is_alone_in_queue(last) {
             self.postpone(last);
         }
@@ -126,8 +127,9 @@ impl Handle {
         self.tasks().wake_next_turn(&Context::from_waker(&task.waker()));
     }
 
-    /// Polls the future of this turn's `block_on`. That of an outer `block_on` cannot be reached
-    /// from here. It is skipped, and its own call queues it again.
+    /// Polls the future of this turn's `block_on`. If `address` names the future of an outer
+    /// `block_on`, which cannot be reached from here, this does nothing. The outer call queues its
+    /// future again, in `requeue_if_skipped`.
     #[inline(never)]
     fn poll_main(&self, driver: &mut Driver<'_>, address: Address) {
         if let Driver::BlockOn(main) = driver
@@ -279,8 +281,9 @@ impl Handle {
         }
     }
 
-    /// If no task is left to run, notes that the loop has caught up with the latest poll. A
-    /// timeout gives up only then. `limit` is the deadline of a due timer that has yet to run.
+    /// If no task is left to run, notes that the loop has caught up with the latest poll. An
+    /// expired timeout waits for that before it gives up. `limit` is the deadline of a due timer
+    /// that has yet to run: the loop has not caught up with anything later.
     pub(super) fn note_if_caught_up(&self, limit: Nanos) {
         let (tasks, clock) = (self.tasks(), self.clock());
         if tasks.has_queued() || tasks.has_yielded.get() {
@@ -288,7 +291,8 @@ impl Handle {
         }
         let mut polled_at = clock.cached();
         if !clock.is_manual() {
-            // The cached time was read after the kernel's answer, and input may have come between.
+            // The cached time was read after the poll returned, and input may have arrived in
+            // between. So use a time that is known to precede the poll.
             polled_at = polled_at.min(self.core.scheduler.before_poll.get());
         }
         tasks.caught_up.update(|time| time.max(polled_at.min(limit)));

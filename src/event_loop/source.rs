@@ -13,14 +13,16 @@ pub(super) use false_reports::FalseReports;
 use super::Handle;
 use crate::sys::Events;
 
-/// The loop holds sources weakly. One with callbacks keeps itself alive.
+/// Anything with a descriptor on the loop. The loop holds sources weakly, so one that has callbacks
+/// must keep itself alive.
 pub(crate) trait Source {
     fn registration(&self) -> &Registration;
 
-    /// Handles readiness. No events means that the source was injected.
+    /// Handles readiness. `events` is empty if the source was injected.
     fn dispatch(self: Rc<Self>, events: Events);
 
-    /// Sends pending output. If the hooks `committed`, another round would release the rest.
+    /// Sends pending output. The flag is true if this turn's round of hooks committed. Output that
+    /// the barrier still holds then needs only one more round, which the source should request.
     fn flush(&self, _committed: bool) {}
 
     /// How much of the loop's memory `evict` would free.

@@ -1,4 +1,5 @@
-//! The loop's tasks and blocking jobs, as the layers above see them. `scheduler.rs` runs them.
+//! The loop's tasks and blocking jobs, as the rest of the crate uses them. `scheduler.rs` runs
+//! them.
 
 mod budget;
 
@@ -20,19 +21,21 @@ use crate::tables::clock::Nanos;
 use crate::tables::host::Host;
 use crate::tables::tasks::{self, BoxTask, Origin, Outcome, TaskTable};
 
-/// A future position of the run queue. See `Tasks::mark_queue`.
+/// A position that the run queue has yet to reach. See `Tasks::mark_queue`.
 #[derive(Clone, Copy)]
 pub(crate) struct QueueMark(NonZeroU32);
 
 /// The tasks' slots and run queue, their budget, and what other threads have posted.
 pub(crate) struct Tasks {
-    /// Wakers on this thread reach the table too, while the loop runs.
+    /// Shared with a thread-local while the loop runs, so that wakers on this thread can queue
+    /// their tasks directly.
     pub(super) table: Rc<TaskTable>,
     pub(super) budget: Budget,
     pub(super) posted: RefCell<VecDeque<Posted>>,
     /// The wakers of tasks that wait for the next turn.
     pub(super) deferred: RefCell<VecDeque<Waker>>,
-    /// True if a deferred task yielded. False if all of them only wait for a timeout's grace.
+    /// True if a deferred task yielded. False if all of them are expired timeouts that wait for the
+    /// loop to catch up (see `has_caught_up`).
     pub(super) has_yielded: Cell<bool>,
     /// The loop has seen all that arrived before this time, and has run the tasks that it woke.
     pub(super) caught_up: Cell<Nanos>,
@@ -93,7 +96,8 @@ impl Tasks {
         tasks::output(task, &self.table.cache).expect("the task holds its output")
     }
 
-    /// Gives up on a task's outcome. If it has one already, `el` disposes of that.
+    /// Detaches a task, so that nobody will take its outcome. If the task has finished already,
+    /// `el` disposes of the outcome now.
     #[inline]
     pub(crate) fn detach(&self, slot: usize, el: &Handle) {
         if !self.table.detach(slot) {
@@ -115,7 +119,8 @@ impl Tasks {
         self.table.host.wake();
     }
 
-    /// Whether the loop has polled since `time`, and has run every task which that poll woke.
+    /// Whether the loop has polled since `time`, and has run every task which that poll woke. It is
+    /// false if the budget has refused the calling task an operation, which might have completed.
     pub(crate) fn has_caught_up(&self, time: Nanos) -> bool {
         time <= self.caught_up.get() && !self.budget.has_refused()
     }
@@ -137,7 +142,8 @@ impl Tasks {
         self.queue_position.update(|position| position.wrapping_add(polls as u32));
     }
 
-    /// The loop may never run its tasks, so nothing must go on waiting for a mark.
+    /// Moves the queue's position past every mark, in a turn that skips the task step. Later turns
+    /// may skip it too, and `has_passed` would then stay false for ever.
     #[inline]
     pub(super) fn note_skipped_step(&self) {
         self.advance_queue(2 * self.runnable());

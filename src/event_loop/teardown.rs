@@ -17,13 +17,13 @@ impl EventLoop {
     /// Shuts down gracefully within `timeout`, and returns how many accepted bytes
     /// could not be sent.
     ///
-    /// Listeners stop first, and a pending `accept` fails. The loop goes on running
-    /// while output flows, or while [held](Handle::hold_output) output has a timer, a task or a
-    /// [`Remote`](crate::Remote) left that could bring about its commit. Then it drops its tasks,
-    /// timers and handlers, and closes each connection once the peer has its last byte. It does
-    /// not wait for slow requests or [blocking jobs](crate::task::spawn_blocking): await those
-    /// before this call. Connections are still open after `run` returns, so that is also the
-    /// time to write a goodbye to each.
+    /// Listeners stop first, and a pending `accept` fails. The loop goes on running while output
+    /// flows. It also runs while output is [held](Handle::hold_output), as long as a timer, a task
+    /// or a [`Remote`](crate::Remote) is left that could lead to a commit. Then it drops its tasks,
+    /// timers and handlers, and closes each connection once the peer has its last byte. It does not
+    /// wait for slow requests or [blocking jobs](crate::task::spawn_blocking): await those before
+    /// this call. Connections are still open after `run` returns, so that is also the time to write
+    /// a goodbye to each.
     ///
     /// # Errors
     ///

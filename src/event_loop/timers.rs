@@ -35,7 +35,7 @@ pub(crate) struct Timers {
     host: Rc<Host>,
     table: RefCell<TimerTable<Action>>,
     is_closed: Cell<bool>,
-    /// While there are any, a manual clock does not jump.
+    /// How many `ClockGuard`s exist. While there are any, a manual clock does not jump.
     clock_holds: Cell<usize>,
     /// Each timer that a socket has armed for itself holds a clone, so this counts them.
     socket_token: Rc<()>,
@@ -97,7 +97,8 @@ impl Timers {
         true
     }
 
-    /// A timer whose callback holds this counts as a socket's own. No `shutdown` waits for it.
+    /// Returns a token for a timer's callback to hold. It marks the timer as a socket's own, which
+    /// `shutdown` does not wait for.
     pub(crate) fn socket_token(&self) -> Rc<()> {
         Rc::clone(&self.socket_token)
     }
@@ -143,7 +144,8 @@ impl Timers {
         self.table.borrow().has_batch_due(self.clock.latest())
     }
 
-    /// Runs the timers that are due now, and returns how many. Those that they arm must wait.
+    /// Runs the timers that are due now, and returns how many. Timers that are armed meanwhile wait
+    /// for the next pass.
     fn run_due(&self, el: &Handle) -> usize {
         let mut count = 0;
         if self.len() > 0 {

@@ -102,7 +102,8 @@ impl Driver<'_> {
         el.take_turn(flags, self)
     }
 
-    /// False if the driver knows that the loop has no hooks, timers or tasks of its own.
+    /// False only for a C program's loop that has given out no `Handle`. Such a loop has no Rust
+    /// hooks, timers or tasks, so the steps can skip them.
     #[inline]
     pub(super) fn runs_rust(&self) -> bool {
         match self {

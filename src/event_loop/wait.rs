@@ -15,7 +15,7 @@ pub(super) enum Timeout {
     Zero,
     /// Until this real time, or without limit if it is `NEVER`.
     Until(Nanos),
-    /// Zero. If the poll finds nothing, the manual clock then jumps to this deadline.
+    /// The poll does not block. If it finds nothing, the manual clock jumps to this deadline.
     JumpTo(Nanos),
 }
 
@@ -95,7 +95,8 @@ impl Handle {
             || self.has_ready_work(Flags::FULL_TURN)
     }
 
-    /// Whether anything that these flags serve could end a wait.
+    /// Whether a wait could be ended by a descriptor, timer or task that a turn with these flags
+    /// would run.
     fn can_be_woken(&self, flags: Flags) -> bool {
         let expects_event = (flags.contains(Flags::FILES) && self.has_interest())
             || (flags.contains(Flags::TIMERS) && self.next_deadline().is_some());
@@ -165,8 +166,8 @@ impl Handle {
         self.poll_files(now, until, driver, events)
     }
 
-    /// Polls without blocking, for as long as `spin_before_sleep` allows. It breaks if the wait
-    /// is over, and otherwise returns the time.
+    /// Polls without blocking, for as long as `spin_before_sleep` allows. Returns `Break` if the
+    /// wait is over, and otherwise `Continue` with the current time.
     #[inline(never)]
     fn spin(
         &self,
@@ -176,17 +177,19 @@ impl Handle {
         events: &mut EventList,
     ) -> io::Result<ControlFlow<(), Nanos>> {
         let (clock, inbox) = (self.clock(), self.tasks().inbox());
-        // If the inbox has mail already, the spin could not tell when more comes.
+        // Spin only after a busy turn, and on real time. If the inbox is pending already, the spin
+        // could not tell when another item arrives.
         if !self.core.was_busy.get() || clock.is_manual() || inbox.is_pending() {
             return Ok(ControlFlow::Continue(now));
         }
-        // A signal handler may call `aeStop`, and a signal interrupts only a poll that blocks.
+        // A signal handler may call `aeStop`. A signal interrupts only a poll that blocks, so the
+        // spin has to check for the stop itself.
         let was_stopped = self.is_stopped();
         let end = now.saturating_add(nanos(self.config().spin_before_sleep));
         while now < end {
             self.poll_files(0, 0, driver, events)?;
             now = clock.real.nanos();
-            // A poll hides another thread's wake among its events, so the inbox is asked.
+            // Another thread's wake does not appear in `events`, so check the inbox too.
             let has_work = !events.is_empty() || inbox.is_pending();
             if has_work || now >= until || self.is_stopped() != was_stopped {
                 return Ok(ControlFlow::Break(()));

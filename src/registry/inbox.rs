@@ -131,7 +131,8 @@ impl<P> Inbox<P> {
 
     /// Whether an item is waiting, or a sender could still post one.
     pub(crate) fn is_expecting(&self) -> bool {
-        // Read the senders first. A sender posts before it leaves, so its item cannot be missed.
+        // Read the senders first. A sender posts before it is dropped, so its item cannot be
+        // missed.
         self.senders.load(Acquire) > 0 || self.is_pending()
     }
 

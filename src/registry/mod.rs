@@ -31,8 +31,8 @@ pub(crate) const MAX_LOOPS: usize = 1 << LOOP_BITS;
 pub(crate) type Posted = (Box<dyn FnOnce() + Send>, &'static Location<'static>);
 pub(crate) type Inbox = inbox::Inbox<Posted>;
 
-/// Loops are spread over many locks, on cache lines of their own, so that the wakes of
-/// different loops do not meet.
+/// Loops are spread over many locks, on cache lines of their own, so that threads which wake
+/// different loops do not contend.
 #[repr(align(128))]
 struct Shard(RwLock<BTreeMap<usize, Arc<Inbox>>>);
 

@@ -26,8 +26,9 @@ impl<S> Entry<S> {
     }
 }
 
-/// Each change reaches the kernel at once. An event's source is looked up by its token just
-/// before it is handled, so a reused slot or descriptor number gets no stale event.
+/// The loop's descriptors. Each change reaches the kernel at once. An event's source is looked up
+/// by its token just before it is handled, so a reused slot or descriptor number gets no stale
+/// event.
 pub(crate) struct Files<S> {
     pub(crate) poller: Poller,
     entries: Slab<Entry<S>>,
@@ -155,8 +156,8 @@ impl<S: Clone> Files<S> {
         !self.to_rearm.is_empty() || !self.disabled.is_empty()
     }
 
-    /// Restores level triggering for what the last wait reported. Returns the
-    /// sources that the kernel refused.
+    /// Restores level triggering for what the last wait reported. With `enable`, it also puts the
+    /// disabled descriptors back. Returns the sources that the kernel refused.
     pub(crate) fn rearm(&mut self, enable: bool) -> Vec<(S, io::Error)> {
         let mut tokens = mem::take(&mut self.to_rearm);
         if enable {

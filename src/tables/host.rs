@@ -11,7 +11,8 @@ pub(crate) struct Host {
     inbox: Arc<Inbox>,
     /// True while a host waits for `poll_fd` to turn readable.
     pub(crate) is_waiting: Cell<bool>,
-    /// Set while the host is a sleeping tokio task. Waking that needs no system call.
+    /// The host's waker, while the host is a sleeping tokio task. Waking a task needs no system
+    /// call.
     pub(crate) task: Cell<Option<Waker>>,
 }
 

@@ -31,7 +31,7 @@ impl Builder {
 }
 
 impl Handle {
-    /// Replaces the default settings of a loop that has no Rust on it yet.
+    /// Replaces the default settings of a loop that Rust code has not used yet.
     pub(crate) fn configure_foreign(&self, config: Builder, origin: Origin) {
         let foreign = &self.core.foreign;
         let config = foreign.config.get_or_init(|| config);

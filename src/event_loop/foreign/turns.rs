@@ -1,8 +1,9 @@
-//! Turns taken for a C program, whose loop opens to Rust only when Rust asks for a `Handle`.
+//! Turns taken for a C program. Its loop gets what Rust code needs only once Rust asks for a
+//! `Handle`.
 //!
 //! Until [`Handle::open_to_rust`], the loop has one descriptor, is never current, and is in no
-//! thread's list of loops. So no user's code can get a `Handle` to it or put a value on it, and
-//! that is why it may move between threads.
+//! thread's list of loops. So user code cannot get a `Handle` to it or put a value on it, and the
+//! loop may safely move between threads.
 
 use std::io;
 use std::sync::Arc;

@@ -42,7 +42,8 @@ impl Outbox {
     pub(in crate::event_loop) fn run_round(&self, run_hooks: impl FnOnce()) -> bool {
         let barrier = &self.barrier;
         if barrier.is_in_round.replace(true) {
-            // A turn nested in a hook skips that hook, so its round cannot commit.
+            // This turn is nested in a hook. That hook cannot run again, so the round is incomplete
+            // and must not commit.
             run_hooks();
             return false;
         }

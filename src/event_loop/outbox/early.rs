@@ -19,10 +19,12 @@ use crate::event_loop::Handle;
 use crate::event_loop::turn::take_current;
 use crate::tables::clock::{Clock, Nanos};
 
-/// Several times what a send costs, so that early flushes stay a small part of the loop's time.
+/// This is several times as long as a send takes, so that early flushes stay a small part of the
+/// loop's time.
 const WAIT_PER_SOCKET: Nanos = 20_000;
 const WAIT_PER_SOCKET_IN_DEBT: Nanos = 200_000;
-/// At this price, sending without any wait adds at most one send in twenty.
+/// The credits that a wasted send costs. At this price, sending without any wait adds at most one
+/// send in twenty.
 const WASTE_PRICE: isize = 20;
 /// The balance covers at most this many sends, which bounds the waste when the load changes.
 const MAX_COVERED: isize = 64;
@@ -32,7 +34,8 @@ pub(super) struct EarlyFlush {
     pub(super) is_on: Cell<bool>,
     /// When the last early flush ended.
     flushed_at: Cell<Nanos>,
-    /// The address of the source behind each send since step 2 last ended.
+    /// One entry for each send since step 2 last ended: the address of the source that sent. A
+    /// repeated address means a wasted send.
     senders: RefCell<Vec<usize>>,
     balance: Cell<isize>,
 }
@@ -71,7 +74,8 @@ impl EarlyFlush {
 }
 
 impl Outbox {
-    /// Step 2, on a loop that flushes early. Its sends complete the last turn's account.
+    /// Step 2, on a loop that flushes early. These sends are the last for the previous turn's
+    /// output, so that turn's account is settled here.
     #[inline(never)]
     pub(super) fn flush_and_settle(&self, committed: bool) {
         let early = self.early.senders.borrow().len();

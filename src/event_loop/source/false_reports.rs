@@ -31,7 +31,7 @@ const BOTH: Events = Events::READ.union(Events::WRITE);
 /// What a source knows about the cause of a false report.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum FalseReport {
-    /// Nothing. Another process may just have been quicker, which is harmless.
+    /// The cause is unknown. Another process may just have been quicker, which is harmless.
     Unexplained,
     /// The kernel reported an error, and errors tend to stay.
     WithError,
@@ -41,12 +41,12 @@ pub(crate) enum FalseReport {
 }
 
 impl FalseReport {
-    /// For a source that knows only which `events` were reported.
+    /// Guesses the cause, for a source that knows only which `events` were reported.
     pub(crate) fn of(events: Events) -> Self {
         if events == Events::FAILED { Self::WithError } else { Self::Unexplained }
     }
 
-    /// How many in a row start a throttle.
+    /// How many false reports of this kind, in a row, start a throttle.
     fn threshold(self) -> u32 {
         match self {
             Self::Unexplained => 32,
@@ -56,8 +56,8 @@ impl FalseReport {
     }
 }
 
-/// The descriptors that have had a false report since their last progress, by slot. They are
-/// few, so this is kept apart from `Registration`, which every connection pays for.
+/// The descriptors that have had a false report since their last progress, by slot. They are few,
+/// and a field in `Registration` would make every connection larger.
 pub(in crate::event_loop) type FalseReports = HashMap<u32, Record>;
 
 #[derive(Clone, Copy)]
@@ -193,7 +193,8 @@ impl Registration {
             self.cancel_throttle(&mut record);
             record.throttles = 0;
         } else if let Some(throttle) = &mut record.throttle {
-            // Both directions have one mode of triggering, so the other keeps the throttle on.
+            // The other direction is still stuck. Both share one mode of triggering, so the
+            // throttle stays on, but this direction is watched again.
             throttle.unwatched -= directions;
         }
         self.set_record(record);

@@ -23,8 +23,8 @@ pub(crate) enum Cost {
 const CALL: u32 = Cost::SystemCall as u32;
 /// A task may make 127 calls in its first poll, and one more in the extra poll.
 const BUDGET: u32 = 127 * CALL;
-/// The extra polls grant between this many quotas and twice as many. They grant more only if
-/// more of the task's futures were refused.
+/// The extra polls of one task grant, in all, between this many quotas and twice as many. If more
+/// futures than that were refused, a single extra poll gives each of them one.
 const QUOTAS: u32 = 16;
 /// This many refusals in one poll suggest that another executor is retrying inside it.
 const MANY_REFUSALS: u32 = 256;
@@ -33,7 +33,7 @@ const MANY_REFUSALS: u32 = 256;
 pub(in crate::event_loop) struct Budget {
     /// What the current poll may still spend. It is `None` outside the task step.
     left: Cell<Option<u32>>,
-    /// How many operations the current poll has been refused.
+    /// How many operations have been refused in the current poll.
     refusals: Cell<u32>,
     /// How many futures get a quota in the current poll. It is zero in a first poll.
     quotas: Cell<u32>,
@@ -65,8 +65,8 @@ impl Budget {
         self.refusals.get() > 0
     }
 
-    /// A number below `bound`, in the same sequence on every run. With fixed quotas,
-    /// the refusals could fall on the same futures in every turn.
+    /// Returns a pseudo-random number below `bound`, in the same sequence on every run. It varies
+    /// the quotas, because with fixed ones the same futures could be refused in every turn.
     fn jitter(&self, bound: u32) -> u32 {
         self.random.update(|last| last.wrapping_mul(1_664_525).wrapping_add(1_013_904_223));
         (self.random.get() >> 24) % bound
@@ -107,9 +107,10 @@ impl Budget {
             && refusals.ilog2().is_multiple_of(2)
             && !is_task_waker(cx.waker(), loop_id)
         {
-            // An executor inside the task retries without returning to the loop, so it must be
-            // let through. A wide `select` looks the same, and must still yield. So operations
-            // pass and are refused by turns, in stretches that double in length.
+            // An executor inside the task retries without returning to the loop, so it must be let
+            // through. A wide `select` looks the same, and must still yield. So stretches in which
+            // operations pass alternate with stretches in which they are refused, each twice as
+            // long as the last.
             return false;
         }
         // Waking at once makes an inner executor retry. It also makes `FuturesUnordered` stop,
@@ -132,7 +133,8 @@ impl Tasks {
         match budget.left.get() {
             Some(0) if budget.refuses(cx, self.table.loop_id) => return Poll::Pending,
             Some(_) => {}
-            // The caller is no task of this loop, but it may be one of a host's.
+            // The caller is not one of this loop's tasks. It may be a tokio task, and then tokio's
+            // budget applies.
             None => ready!(guest::poll_host_budget(cx)),
         }
         let result = operation(cx);

@@ -177,7 +177,7 @@ impl TaskTable {
         slot.is_job.then_some(slot.serial)
     }
 
-    /// The number of the slot's task, unless that has finished.
+    /// The serial number of the slot's task, unless that task has finished.
     pub(crate) fn unfinished_serial(&self, index: usize) -> Option<u64> {
         let table = self.table.borrow();
         let slot = table.slots.get(index)?;
@@ -198,7 +198,8 @@ impl TaskTable {
         Poll::Pending
     }
 
-    /// Gives up on the outcome. Returns false if `abandon` must follow.
+    /// Marks the task as detached. Returns false if it has a joiner or an outcome to drop, and the
+    /// caller must then call `abandon`.
     #[inline]
     pub(crate) fn detach(&self, index: usize) -> bool {
         let slot = &mut self.table.borrow_mut().slots[index];

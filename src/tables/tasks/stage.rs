@@ -11,7 +11,7 @@ use super::Payload;
 const CACHE_BYTES: usize = 512 << 10;
 /// The allocation of a larger task is not kept.
 const LARGEST_CACHED: usize = 2048;
-/// The cache keeps so few types of task that it can search them one by one.
+/// The cache keeps few types of task, so that a linear search among them is quick.
 const MAX_TYPES: usize = 16;
 
 pub(crate) type BoxTask = Pin<Box<dyn Task>>;

@@ -12,7 +12,8 @@ pub(super) enum State {
     Idle,
     Queued,
     Running,
-    /// It is queued again only when its poll ends, so that a nested turn cannot poll it.
+    /// Woken during its own poll. The task is queued again only when that poll ends, so that a
+    /// nested turn cannot poll it.
     RunningAndWoken,
     Returned,
     Panicked,
@@ -49,7 +50,8 @@ pub(super) struct Slot {
 pub(super) struct Slots {
     pub(super) slots: Vec<Slot>,
     free: Vec<u32>,
-    /// The run queue is a list linked through the slots. These are stale while `queued` is zero.
+    /// The run queue is a list linked through the slots. `head` and `tail` are stale while `queued`
+    /// is zero.
     head: u32,
     tail: u32,
     pub(super) queued: usize,

@@ -1,8 +1,8 @@
 //! Wakers that are a number: the loop, the slot and a generation in one word.
 //!
-//! Cloning copies the word and dropping does nothing, so a wake on a running
-//! loop's own thread touches no atomic. Any other goes through the loop's inbox.
-//! A waker that outlives its task or loop causes at worst a spurious poll.
+//! Cloning copies the word and dropping does nothing, so a wake on a running loop's own thread
+//! touches no atomic. Any other wake goes through the loop's inbox. A waker that outlives its task
+//! or loop causes at worst a spurious poll.
 
 #![allow(unsafe_code)]
 
@@ -55,8 +55,8 @@ impl Address {
         ManuallyDrop::new(unsafe { Waker::new(ptr::without_provenance(self.0), &VTABLE) })
     }
 
-    /// Calls `poll` with this task's waker. Also returns whether the task woke itself, which the
-    /// table has not been told. `poll` must not unwind.
+    /// Calls `poll` with this task's waker. Also returns whether the task woke itself. Such a wake
+    /// bypasses the table, so the caller must queue the task. `poll` must not unwind.
     #[inline]
     pub(crate) fn poll<R>(self, poll: impl FnOnce(&mut Context<'_>) -> R) -> (R, bool) {
         let outer = POLLING.replace(self);
@@ -84,7 +84,8 @@ fn wake_through_table(address: Address) {
     });
 }
 
-/// Sets the loop whose wakers take the short path on this thread, and returns the previous one.
+/// Sets the loop that is running on this thread, whose wakers then bypass the inbox. Returns the
+/// previous one.
 pub(crate) fn replace_running(tasks: Option<Rc<TaskTable>>) -> Option<Rc<TaskTable>> {
     if let Some(tasks) = &tasks {
         // A nested turn may consume the event that a sleeping host waits for, so wake the host.

@@ -73,7 +73,8 @@ impl Heap {
         }
     }
 
-    /// It takes the fields of a node, and not a `Node`, so that they are passed in registers.
+    /// Moves the hole up to where the new node belongs, and fills it. This takes the node's fields
+    /// rather than a `Node`, so that they are passed in registers.
     #[inline]
     fn sift_up(&mut self, mut hole: usize, deadline: u64, key: Key) {
         let node = Node { deadline, key };

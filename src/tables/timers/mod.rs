@@ -36,7 +36,7 @@ enum State {
     PushedBack {
         deadline: u64,
     },
-    /// In the current pass.
+    /// Out of the heap, and waiting in `due` for the current pass to run it.
     Due,
     /// Out of the heap, so that a nested turn neither runs it nor spins on it.
     Running {
@@ -56,7 +56,8 @@ pub(crate) struct TimerTable<A> {
     pushed_back: PushedBack,
     /// False if every pass must run all that is due, however long that takes.
     moves_in_batches: bool,
-    /// The current pass. Timers that are armed during it go to the heap, and so wait for the next.
+    /// The timers that the current pass has yet to run. Timers that are armed during a pass go to
+    /// the heap, and so wait for the next.
     due: VecDeque<Key>,
     next_id: u64,
     removed_since_shrink: usize,
@@ -75,7 +76,8 @@ impl<A> TimerTable<A> {
         }
     }
 
-    /// For a manual clock, which may pass any number of deadlines between two turns.
+    /// Makes a table that moves pushed-back timers only as they reach the top of the heap. It is
+    /// for a manual clock, which may pass any number of deadlines between two turns.
     pub(crate) fn without_batches() -> Self {
         Self { moves_in_batches: false, ..Self::new() }
     }
@@ -160,7 +162,8 @@ impl<A> TimerTable<A> {
         }
     }
 
-    /// No timer is due before the result. It is `None` if no timer is due by `limit`.
+    /// Returns a lower bound on the earliest deadline, or `None` if no timer is due by `limit`. The
+    /// bound is zero during a pass, and may be a pushed-back timer's old deadline.
     #[inline]
     pub(crate) fn first_deadline(&mut self, limit: u64) -> Option<u64> {
         if self.first_due().is_some() {
@@ -181,7 +184,8 @@ impl<A> TimerTable<A> {
         }
     }
 
-    /// Gives a pushed-back timer its right place. Returns whether the slot had one.
+    /// Moves a pushed-back timer to its right place in the heap. Returns false if the slot holds no
+    /// such timer.
     #[inline]
     fn move_if_pushed_back(&mut self, slot: u32) -> bool {
         let Some(&mut Entry { id, state: State::PushedBack { deadline }, .. }) =
@@ -208,7 +212,8 @@ impl<A> TimerTable<A> {
         }
         while let Some(Node { key, .. }) = self.first_node(now) {
             if let State::PushedBack { .. } = self.entries[key.slot()].state {
-                // The timers behind it wait for its batch, which keeps them in order.
+                // This timer must wait for its batch. Those behind it wait too, so that all still
+                // run in the order of their deadlines.
                 return;
             }
             self.heap.remove(key.slot());
@@ -228,7 +233,7 @@ impl<A> TimerTable<A> {
         }
     }
 
-    /// The next timer of the pass, which is running until `finish`.
+    /// Returns the next timer of the pass, and marks it as running until `finish`.
     pub(crate) fn start_next(&mut self) -> Option<(Key, &A)> {
         let key = self.first_due()?;
         self.due.pop_front();

@@ -1,20 +1,21 @@
 //! The timers whose place in the heap is out of date, and when to move them.
 //!
-//! A timer that is pushed back keeps its place, because it is often pushed back again. A few
-//! such timers are moved when they reach the top of the heap. Moving a million there would stall
-//! the loop, so a long list is worked off in batches, beginning ahead of its earliest place.
+//! A timer that is pushed back keeps its place, because it is often pushed back again. A few such
+//! timers are moved when they reach the top of the heap. Moving a million there would stall the
+//! loop, so a long list is moved in batches, which begin before the earliest of the old deadlines.
 
 use std::collections::VecDeque;
 
 /// Moving this many timers takes less than a millisecond.
 const BATCH: usize = 4096;
-/// The work begins this many nanoseconds ahead for each timer, which is ten times its cost.
+/// The batches begin this many nanoseconds early for each listed timer. That is ten times as long
+/// as moving a timer takes.
 const LEAD: u64 = 2000;
 
 pub(super) struct PushedBack {
     /// A timer that is cancelled or moved meanwhile stays here, and is skipped later.
     slots: VecDeque<u32>,
-    /// None of them has a place in the heap before this time.
+    /// No listed timer has an old deadline earlier than this.
     earliest: u64,
 }
 
@@ -48,7 +49,8 @@ impl PushedBack {
         }
     }
 
-    /// The last batch takes the remainder too, so that the list starts afresh.
+    /// Removes the next batch from the list. The last batch takes the remainder too, so that the
+    /// list ends up empty and `earliest` is reset.
     pub(super) fn take_batch(&mut self) -> VecDeque<u32> {
         if self.slots.len() > 2 * BATCH {
             return self.slots.drain(..BATCH).collect();
