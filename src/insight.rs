@@ -76,9 +76,9 @@ pub enum Work {
     Task,
     /// A closure posted through a [`Remote`](crate::Remote).
     Posted,
-    /// Under the tokio bridge, all that tokio ran between two of the loop's turns or its own
-    /// sleeps: its tasks, and the bridge's future. Many short polls can add up to one stall. The
-    /// origin is the bridge's caller.
+    /// Under the tokio bridge, one stretch of tokio's own work: its tasks, and the bridge's future.
+    /// A stretch ends when the loop takes a turn or tokio sleeps, so many short polls can add up to
+    /// one stall. The origin is the bridge's caller.
     Tokio,
 }
 
@@ -124,9 +124,9 @@ pub enum Report {
         /// Why.
         error: io::Error,
     },
-    /// `into_std` took a socket from under input that had been read ahead: by a
-    /// [batched](crate::net::UdpSocket::set_batched) socket, or for a data handler that was still
-    /// running and did not consume it.
+    /// `into_std` discarded input that had already left the kernel. Either a
+    /// [batched](crate::net::UdpSocket::set_batched) socket had read it ahead, or a data handler
+    /// was still running and did not consume it.
     #[non_exhaustive]
     Unread {
         /// How much was lost.

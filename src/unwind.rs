@@ -9,7 +9,7 @@ pub(crate) fn catch<R>(f: impl FnOnce() -> R) -> thread::Result<R> {
     panic::catch_unwind(AssertUnwindSafe(f))
 }
 
-/// Runs steps to the last one, and keeps the first panic among them for [`resume`](Self::resume).
+/// Lets every step run even if some panic, and keeps the first panic for [`resume`](Self::resume).
 #[derive(Default)]
 pub(crate) struct FirstPanic(Option<Box<dyn Any + Send>>);
 

@@ -28,7 +28,8 @@ const FLAGS: [(c_int, Flags); 5] = [
     (16, Flags::AFTER_SLEEP),
 ];
 
-/// A loop as C passes it. Rust code never makes one, so each is null or a live loop.
+/// The loop pointer that C passes. Rust code never makes a `Loop`, so each is null or points to a
+/// live loop.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 struct Loop(*mut aeEventLoop);

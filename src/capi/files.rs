@@ -176,9 +176,10 @@ impl FileEvents {
             entry.writer = handler;
         }
 
-        // As in ae, the kernel is told even of a direction that it should have already. If the
-        // descriptor was closed without a delete, the add must work or fail, not pass unnoticed.
-        // epoll is always told. kqueue is told only of changes, so make this look like one.
+        // As in ae, the kernel is told even if the direction is registered already. The program may
+        // have closed the descriptor without deleting its event, and the add must then take effect
+        // or fail, not be skipped. epoll is always told. kqueue is told only of changes, so make
+        // this look like one.
         if !sys::foreign::IS_EPOLL {
             armed -= added.events();
         }
@@ -251,7 +252,8 @@ impl FileEvents {
         let table = &mut *self.lock();
         table.set_disabled(token, true);
         table.disabled.push(token);
-        // Deleted descriptors stay in the list, and `enable_all` may never come to clear them.
+        // Deleted descriptors stay in the list until `enable_all`, which may never be called. So
+        // rebuild the list once it has grown too long.
         if table.disabled.len() > 2 * self.count() {
             let entries = table.entries.iter().flatten();
             table.disabled =

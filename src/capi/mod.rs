@@ -105,7 +105,8 @@ pub unsafe fn handle(el: *mut aeEventLoop) -> io::Result<Handle> {
 /// Call it once, before any [`handle`] on this loop. The program's events may be registered
 /// already, and the call may come from one of its callbacks.
 ///
-/// Settings for connections apply to Rust's sockets only. These reach the program's callbacks too:
+/// Settings for connections apply to Rust's sockets only. The following settings also affect the
+/// program's callbacks:
 ///
 /// - With [`stall_threshold`](Builder::stall_threshold) they are timed. A
 ///   [report](crate::Report::Stall) names the C function, and its `origin` is this call.
@@ -167,7 +168,7 @@ pub unsafe fn handle_with(el: *mut aeEventLoop, builder: Builder) -> io::Result<
 }
 
 impl aeEventLoop {
-    /// The result and its `EventLoop` keep each other alive until `close`.
+    /// Makes a loop for C. It and its `EventLoop` keep each other alive until `close`.
     fn new(setsize: usize) -> io::Result<Arc<Self>> {
         let (clock, poll_waker) = (Clock::new(false), PollWaker::default());
         let poller = Poller::new(Backend::Native, clock.real)?;
@@ -240,14 +241,15 @@ impl aeEventLoop {
         // not run in those turns, or keep them from sleeping.
         self.files.close(claim.is_tied());
         self.timers.close(self.as_ptr());
-        // Under the barrier, that output waits for the before-sleep hook to commit it.
+        // Under the barrier the before-sleep hook stays, as it must commit the remaining output.
         if !el.config().output_barrier {
             self.set_hook(Phase::BeforeSleep, None);
         }
         self.set_hook(Phase::AfterSleep, None);
         self.status.dont_wait.store(false, Relaxed);
         if !claim.is_tied() {
-            // A forked child frees its copy only after taking it over. If that fails, it leaks.
+            // An `EventLoop` leaks itself when it is dropped in a forked child. So take it over
+            // first, and accept the leak only if that fails.
             let _ = claim.prepare(&el, &self.files);
         }
         Ok(boundary::catch(|| {

@@ -31,7 +31,8 @@ pub(super) struct Runner {
     el: RefCell<Option<EventLoop>>,
     /// True once Rust has had a `Handle`. The holder then keeps its claim for good.
     is_tied: Cell<bool>,
-    /// True if the current poller has what Rust needs. A forked child's new poller does not.
+    /// True if the current poller has the alarm and the waker that Rust's side needs. A forked
+    /// child's new poller has neither.
     is_open_to_rust: Cell<bool>,
 }
 

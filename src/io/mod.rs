@@ -28,18 +28,17 @@ pub(crate) use wait_queue::{Ticket, WaitQueue};
 /// [`readable`](Self::readable) wake together; those in [`read_with`](Self::read_with) wake
 /// one after another, for as long as the descriptor is ready. Writing is alike.
 ///
-/// Writes go straight to the descriptor: batching and the output barrier belong to
-/// the sockets in [`net`](crate::net). `close` only flushes, and sends no end: the peer
-/// sees one when the `Async` is dropped, or a socket is shut down through
-/// [`get_ref`](Self::get_ref).
+/// Writes go straight to the descriptor: batching and the output barrier belong to the sockets in
+/// [`net`](crate::net). `close` only flushes. The peer sees end-of-file when the `Async` is
+/// dropped, or when a socket is shut down through [`get_ref`](Self::get_ref).
 ///
 /// # The descriptor must stay the same
 ///
 /// The loop knows the descriptor by its number. Until the `Async` is dropped or
-/// [taken apart](Self::into_inner), nothing may close it, replace it (`dup2` included) or
-/// make it blocking. That binds `T`'s own `Read` and `Write`, which get `&mut T`, and is
-/// why there is no `get_mut`. Otherwise waits may never end, and whichever descriptor
-/// takes the number next may lose its events.
+/// [taken apart](Self::into_inner), nothing may close it, replace it (`dup2` included) or make it
+/// blocking. Otherwise waits may never end, and whichever descriptor takes the number next may lose
+/// its events. That is why there is no `get_mut`. `T`'s own `Read` and `Write` do get `&mut T`, and
+/// must keep the same rule.
 ///
 /// # Not for standard input
 ///
@@ -296,7 +295,7 @@ impl<T: Read> AsyncRead for Async<T> {
     }
 }
 
-/// Closing only flushes, and sends no end. Drop the `Async` to close the descriptor.
+/// Closing only flushes, so the peer sees no end-of-file. Drop the `Async` to close the descriptor.
 impl<T: Write> AsyncWrite for Async<T> {
     fn poll_write(
         mut self: Pin<&mut Self>,

@@ -214,16 +214,18 @@ impl Waiter {
         Poll::Pending
     }
 
-    /// A task waits again, though no call has completed since `report`. This decides whether
-    /// that report was false, and tells the registration.
+    /// Decides whether `report` was false, and tells the registration. It is called when a task
+    /// waits again although no call has completed since that report.
     fn judge_report(&self, report: Events, role: Role) {
         let (fd, direction) = (self.descriptor.fd, self.direction.events());
         let is_false = match (role, self.direction) {
-            // The loop cannot see a watcher's own calls, so it asks whether one could work.
+            // The loop cannot see a watcher's own calls, so it asks the kernel whether an error is
+            // all that the descriptor has.
             (Role::Watcher, _) => {
                 report == Events::FAILED && sys::false_report::has_only_error(fd, direction)
             }
-            // A call may take some input, and then say `WouldBlock` because it wants more.
+            // A call may take some input, and then say `WouldBlock` because it wants more. So the
+            // report is false only if the unread input has not shrunk.
             (Role::Caller, Direction::Read) => {
                 let unread = sys::false_report::unread_bytes(fd);
                 unread >= self.descriptor.unread_when_blocked.replace(unread)
@@ -239,7 +241,8 @@ impl Waiter {
 
     /// Waits for the next report.
     pub(super) fn poll_event(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        // Each success needs a new report, but an error is ready for ever, so this has a cost.
+        // Each success needs a new report, so it cannot hog the loop. An error is returned at once
+        // every time, so this spends budget to make a task that retries yield.
         self.registration().el.tasks().budgeted(cx, Cost::Buffered, |cx| {
             self.check_registered()?;
             match self.leave() {

@@ -46,9 +46,10 @@ pub fn stdin() -> Stdin {
 /// so `println!` and the shell go on working. It has no buffer, and does not see what
 /// [`std::io::stdin`] has buffered. A file is read on the loop, at most 64 KiB at a time.
 ///
-/// A read waits on the loop until there is input. If another process takes that input first,
-/// it goes on waiting there. The exception is a terminal or pipe that cannot be opened a second
-/// time (another user's, or a pipe outside Linux): losing that race blocks until more comes.
+/// A read waits on the loop until there is input. If another process takes that input first, it
+/// goes on waiting there. The exception is a terminal or pipe that cannot be opened a second time
+/// (another user's, or a pipe outside Linux): if another process takes that input first, the read
+/// blocks the thread until more comes.
 ///
 /// The first read duplicates descriptor 0. If that descriptor is replaced afterwards, this goes on
 /// reading the old file: call [`stdin`] again for the new one.
@@ -188,7 +189,7 @@ impl Input {
             duplicate,
             reopened: path.and_then(reopen),
             is_socket: kind == FileType::Socket,
-            // On macOS a pipe without a name is on no device.
+            // On macOS an anonymous pipe has an `st_dev` of zero, and a named one does not.
             has_unreported_end: cfg!(target_os = "macos")
                 && kind == FileType::Fifo
                 && status.st_dev != 0,
@@ -200,7 +201,8 @@ impl Input {
         if length == 0 {
             return Ok(0);
         }
-        // Any read of a terminal stops a background job, so read only when there is input.
+        // A background job that reads its terminal is stopped (SIGTTIN), even if the read would not
+        // block. So read only when there is input.
         if !sys::fd::is_readable(self.duplicate.as_fd())? {
             return Err(ErrorKind::WouldBlock.into());
         }

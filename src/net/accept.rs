@@ -23,7 +23,8 @@ use crate::watch::Ready;
 pub(super) const BACKLOG: u16 = u16::MAX;
 /// How long a listener pauses when it cannot take on a connection.
 const BACK_OFF: Duration = Duration::from_millis(100);
-/// An error of one connection is skipped. After this many in a row, the listener pauses.
+/// An `accept` that fails because of one connection is retried at once. After this many such
+/// failures in a row, the listener pauses.
 const MOST_LOST_IN_A_ROW: usize = 64;
 
 /// One of std's listeners.
@@ -163,8 +164,9 @@ impl<L: Accept> Listener<L> {
         }
     }
 
-    /// Says `WouldBlock` once this turn has had its number of accepts. The next poll reports the
-    /// rest of the backlog, because a listener that has just accepted is never throttled.
+    /// Accepts a connection, or says `WouldBlock` once this turn has had `accepts_per_turn` of
+    /// them. The next poll reports the rest of the backlog, because a listener that has just
+    /// accepted is never throttled.
     fn accept_within_bound(&self, el: &Handle) -> io::Result<L::Accepted> {
         let (turn, (last_turn, count)) = (el.turns(), self.accepted.get());
         let count = if turn == last_turn { count } else { 0 };

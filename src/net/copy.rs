@@ -43,9 +43,10 @@ pub(super) mod sealed {
 /// # Errors
 ///
 /// If either stream fails. What the failed stream had sent, often the reason why it refused an
-/// upload, is passed on first. The error is returned once the other peer has acknowledged all
-/// of that, or the [drain timeout](crate::Limits::drain_timeout) has passed. (OpenBSD, DragonFly
-/// and illumos do not tell, so there it is returned once the kernel has the bytes.)
+/// upload, is passed on first. The error is returned once the other peer has acknowledged all of
+/// that, or the [drain timeout](crate::Limits::drain_timeout) has passed. (OpenBSD, DragonFly and
+/// illumos do not say what has been acknowledged, so there the error is returned once the kernel
+/// has the bytes.)
 ///
 /// The other stream stays open. [Reset](super::Writer::reset) it, or its peer will take a broken
 /// transfer for a whole one.
@@ -93,12 +94,14 @@ where
         }
         match &outcomes {
             [Some(Ok(there)), Some(Ok(back))] => return Poll::Ready(Ok((*there, *back))),
-            // The caller is about to reset the streams, which discards what the kernel holds.
+            // A relay has failed, so the caller is likely to reset the streams. That discards what
+            // the kernel holds, so wait for it to be delivered first.
             [Some(_), Some(_)] => ready!(drain.poll_delivered(cx)),
             _ => {
                 let Err(error) = a.check_fault().and(b.check_fault()) else { return Poll::Pending };
-                // The other peer may be stuck in a write, as nobody takes its output now. Then
-                // it never reads what is left for it, so the wait needs a limit.
+                // One stream has failed. The other stream's peer may be stuck in a write, as nobody
+                // takes its output now. Then it never reads what is left for it, so the wait needs
+                // a limit.
                 ready!(drain.poll_deadline(cx));
                 return Poll::Ready(Err(error));
             }
@@ -109,7 +112,7 @@ where
     .await
 }
 
-/// The wait after a failure, for what was passed on to arrive.
+/// After a failure, this waits for the bytes that were passed on to reach their peer.
 struct Drain<'a> {
     streams: [&'a Conn; 2],
     /// The drain timeout, which starts when it is first polled.

@@ -78,8 +78,9 @@ impl Child {
         Ok(Self { stdin, stdout, stderr, owner })
     }
 
-    /// Returns the process's id, or `None` once it has been reaped and the number may be
-    /// another's. No child is reaped before it is waited for, signalled or given a callback.
+    /// Returns the process's id, or `None` once it has been reaped and the number may be another's.
+    /// While this `Child` exists, the process is not reaped until it is waited for, signalled or
+    /// given a callback.
     #[must_use]
     pub fn id(&self) -> Option<u32> {
         self.owner.exit.process().id()

@@ -42,7 +42,8 @@ pub(super) struct Exit {
 }
 
 impl Exit {
-    /// Finds room on the loop first, so that a child is not started only to be killed.
+    /// Starts the child. It first makes sure that the loop can watch one, so that a child is not
+    /// started only to be killed.
     pub(super) fn spawn(
         el: &Handle,
         command: &mut process::Command,

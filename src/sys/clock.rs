@@ -1,5 +1,5 @@
-//! Real time as a count of nanoseconds. Converting from `Instant` would take a sixth of the time
-//! that arming a timer does.
+//! Real time as a count of nanoseconds. On Linux this reads the clock directly, as converting from
+//! an `Instant` would be a sixth of the cost of arming a timer.
 
 use std::time::{Duration, Instant};
 
@@ -30,7 +30,8 @@ fn monotonic_nanos() -> u64 {
 #[cfg(target_os = "linux")]
 impl Stopwatch {
     /// An `Instant` does not show its nanoseconds, so read the clock just before and after making
-    /// one, and take the midpoint. The best of eight tries is off by less than one reading takes.
+    /// one, and take the midpoint. The error of the best of eight tries is less than the time that
+    /// one reading takes.
     pub(crate) fn start() -> Self {
         let bracket = |_| {
             let (before, origin, after) = (monotonic_nanos(), Instant::now(), monotonic_nanos());

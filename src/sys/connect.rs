@@ -27,7 +27,8 @@ pub(crate) fn check_connected(socket: &TcpStream) -> io::Result<()> {
 }
 
 /// Sets the options that every stream has, on a listener or an accepted socket. A failure is
-/// ignored: macOS refuses options once the peer has gone, but the socket has the listener's.
+/// ignored: macOS refuses options once the peer has gone, but an accepted socket has inherited the
+/// listener's options anyway.
 pub(crate) fn set_stream_options(socket: BorrowedFd<'_>, is_tcp: bool) {
     let socket = SockRef::from(&socket);
     #[cfg(target_os = "macos")]

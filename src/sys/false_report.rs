@@ -7,8 +7,8 @@ use rustix::io::{ioctl_fionread, retry_on_intr};
 
 use super::Events;
 
-/// Whether `fd` has an error to tell, such as an entry in its error queue, and is not
-/// otherwise ready for `interest`.
+/// Whether `fd` has a pending error, such as an entry in its error queue, and is not otherwise
+/// ready for `interest`.
 pub(crate) fn has_only_error(fd: RawFd, interest: Events) -> bool {
     let flags = if interest == Events::READ { PollFlags::IN } else { PollFlags::OUT };
     // SAFETY: the number is that of a registered descriptor, and `poll` changes nothing.

@@ -65,7 +65,8 @@ pub(crate) fn check_pollable(fd: RawFd) -> io::Result<()> {
     })
 }
 
-/// Message queues and parts of /proc and /sys look like regular files, and have readiness.
+/// Asks a temporary epoll instance whether it takes the file. The file's type is not enough:
+/// message queues and parts of /proc and /sys look like regular files, but can be polled.
 #[cfg(target_os = "linux")]
 fn try_file(fd: BorrowedFd<'_>) -> Result<(), Errno> {
     use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
@@ -78,7 +79,7 @@ fn try_file(_: BorrowedFd<'_>) -> Result<(), Errno> {
 }
 
 pub(crate) fn set_nonblocking(fd: BorrowedFd<'_>) -> io::Result<()> {
-    // FIONBIO is not enough for a socket there.
+    // On illumos, FIONBIO is not enough to make a socket non-blocking.
     if cfg!(target_os = "illumos") {
         return socket2::SockRef::from(&fd).set_nonblocking(true);
     }

@@ -4,7 +4,8 @@ use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
-/// How many forks lie between the first process and this one. Only the child of a fork counts it.
+/// How many forks lie between the first process and this one. A fork adds one in the child, and
+/// nothing in the parent.
 static FORKS: AtomicU32 = AtomicU32::new(0);
 static IS_COUNTING: AtomicBool = AtomicBool::new(false);
 

@@ -52,12 +52,13 @@ bitflags::bitflags! {
         const HANG_UP = 8;
         /// What an error or a hang-up is reported as.
         const FAILED = 15;
-        /// Not an event: it asks for changes only, in place of level triggering.
+        /// Not an event: in an interest, it asks for edge triggering in place of level triggering.
         const EDGE = 16;
         /// Nothing more can be sent. Only kqueue reports it, and `join_ends` removes it.
         const WRITE_CLOSED = 32;
-        /// A point at which a read stops short although the socket stays readable. Urgent data is
-        /// reported as this, and the peer's FIN as `PEER_CLOSED`. Only epoll can be asked for it.
+        /// In an interest, this asks to hear of urgent data and of the peer's FIN: the two points
+        /// at which a read stops short although the socket stays readable. Urgent data is reported
+        /// as `BOUNDARY`, and the FIN as `PEER_CLOSED`. Only epoll supports it.
         const BOUNDARY = 64;
     }
 }

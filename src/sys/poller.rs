@@ -36,9 +36,9 @@ pub enum Backend {
     /// Adds descriptors to mio's epoll or kqueue in level mode, at no extra
     /// cost. The default, unless mio is built to use `poll(2)`.
     Native,
-    /// Registers each reported descriptor again before the next wait. It uses
-    /// only what mio promises, and costs one system call per event. Input that
-    /// arrives for a paused connection costs it an empty turn.
+    /// Registers each reported descriptor again before the next wait. It uses only what mio
+    /// promises, and costs one system call per event. Input that arrives for a paused connection
+    /// also causes an empty turn.
     Rearm,
 }
 

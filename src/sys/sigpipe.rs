@@ -34,7 +34,8 @@ pub(crate) fn suppress(
 
 /// Runs `write` so that it raises no SIGPIPE.
 ///
-/// macOS sends the signal to any thread, so a mask is no use. It has a flag on the descriptor.
+/// macOS sends the signal to any thread, so a mask is no use. This sets `F_SETNOSIGPIPE` on the
+/// descriptor instead.
 #[cfg(target_os = "macos")]
 pub(crate) fn suppress(
     fd: BorrowedFd<'_>,

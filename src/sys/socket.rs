@@ -84,7 +84,8 @@ pub(crate) fn confirm_hang_up(_socket: BorrowedFd<'_>) -> Events {
     Events::FAILED
 }
 
-/// Whether the kernel holds TCP output that the peer has not acknowledged, and may yet.
+/// Whether the kernel holds TCP output that the peer has not acknowledged, and the connection is
+/// still there to deliver it.
 pub(crate) fn is_delivering(socket: BorrowedFd<'_>, has_sent_fin: bool) -> bool {
     let fin = libc::c_int::from(has_sent_fin && cfg!(target_os = "linux"));
     // A reset does not clear the count, so check that the socket is still connected.

@@ -87,7 +87,7 @@ fn pool(el: &Handle, purpose: Purpose) -> &Pool {
     el.tasks().pool(purpose, el.config().max_blocking_threads)
 }
 
-/// Queues `work` at once. The future passes its panic on.
+/// Queues `work` at once, and returns a future of its output. If `work` panics, so does the future.
 fn start<T: Send + 'static>(
     el: Handle,
     purpose: Purpose,
@@ -103,8 +103,8 @@ fn start<T: Send + 'static>(
         drop(guard);
     });
     let submitted = el.check_open().and_then(|()| pool(&el, purpose).submit(number, job));
-    // These last as long as the future: a manual clock stands still, and dropping the future
-    // takes a job that has not begun out of the queue.
+    // The future owns these two guards. The first keeps a manual clock from jumping. The second,
+    // when dropped, takes the job out of the queue if it has not begun.
     let waiting =
         (el.hold_clock(), scopeguard::guard(el, move |el| drop(pool(&el, purpose).remove(number))));
     async move {

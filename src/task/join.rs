@@ -32,8 +32,9 @@ const JOINED: usize = usize::MAX;
 pub struct JoinHandle<T> {
     el: Handle,
     pub(super) slot: usize,
-    /// Made for the task's own output type. `T` may since have been coerced to a supertype,
-    /// which a downcast would not recognise.
+    /// Takes the output out of the finished task. It is instantiated at the spawn, for the task's
+    /// exact output type: `T` may since have been coerced to a supertype, which a downcast would
+    /// not recognise.
     take_output: fn(&Handle, BoxTask) -> T,
 }
 

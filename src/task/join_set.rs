@@ -189,7 +189,8 @@ impl<T: 'static> JoinSet<T> {
     /// Polls for [`join_next`](Self::join_next). Only the latest waker is woken.
     pub fn poll_join_next(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<T, JoinError>>> {
         match Handle::try_current() {
-            // Without the budget, a loop on a full or an empty set would never yield.
+            // Without the budget, a task that keeps joining would never yield while the set is
+            // empty or has finished tasks.
             Some(el) => el.tasks().budgeted(cx, Cost::Buffered, |cx| self.poll_finished(cx)),
             None => self.poll_finished(cx),
         }

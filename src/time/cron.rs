@@ -80,7 +80,7 @@ impl Cron {
         self.state.hz.get()
     }
 
-    /// Changes the rate, from the next return of the callback on.
+    /// Changes the rate. The new period applies once the callback next returns.
     ///
     /// # Errors
     ///
@@ -102,8 +102,8 @@ impl Cron {
 
     /// Returns whether a job with this period is due in the current tick.
     ///
-    /// It counts ticks, not time: the period is rounded down to whole ticks, at
-    /// least one, and every job is due in the first.
+    /// It counts ticks, not time: the period is rounded down to whole ticks, at least one, and
+    /// every job is due in the first tick.
     #[must_use]
     pub fn every(&self, period: Duration) -> bool {
         let ticks_per_period = period.as_nanos() * u128::from(self.hz()) / 1_000_000_000;

@@ -6,9 +6,9 @@ use crate::event_loop::Handle;
 
 /// # The manual clock
 impl Handle {
-    /// Moves a [manual clock](crate::Builder::manual_clock) forward. The timers that
-    /// come due run in the next turn, each once, as after a stall. To live through the
-    /// time tick by tick, `block_on` a sleep.
+    /// Moves a [manual clock](crate::Builder::manual_clock) forward. The timers that come due run
+    /// in the next turn, each once, as after a stall. To run each timer at its own deadline
+    /// instead, `block_on` a sleep.
     ///
     /// # Panics
     ///

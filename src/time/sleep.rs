@@ -64,9 +64,9 @@ pub struct Sleep {
     timer: Option<Key>,
     has_ended: bool,
     is_timeout: bool,
-    /// In how many turns a timeout has been polled since its timer fired.
+    /// For a timeout, the number of turns in which it has been polled since its timer fired.
     turns_waited: u8,
-    /// The low bits of the number of the last of those turns.
+    /// The last turn that `turns_waited` counted, cut to 32 bits.
     last_turn: u32,
 }
 

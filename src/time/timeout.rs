@@ -13,10 +13,10 @@ use super::{Sleep, sleep, sleep_until};
 ///
 /// The future is polled first, so one that is ready wins even past the deadline.
 ///
-/// A busy loop does not time out work that was done in time. Before this gives up, the
-/// loop has looked for I/O and for other threads' wakes since the deadline, and has run
-/// the tasks that those woke, and the ones they woke in turn. If it never runs out of
-/// tasks, this gives up after eight more turns. A [`sleep`] in a `select` does not wait so.
+/// A busy loop does not time out work that was done in time. Before this gives up, the loop has
+/// looked for I/O and for other threads' wakes since the deadline, and has run the tasks that those
+/// woke, and the ones they woke in turn. If it never runs out of tasks, this gives up after eight
+/// more turns. A [`sleep`] in a `select` gives no such extra time.
 ///
 /// # Panics
 ///

@@ -69,9 +69,9 @@ struct Inner<T> {
 
 /// # Descriptors
 impl Handle {
-    /// Puts a descriptor on the loop, with no handler yet. The watch owns `io`, and
-    /// leaves its blocking mode as it is: make it non-blocking first. Watch std's
-    /// sockets: those of [`net`](crate::net) are on the loop already.
+    /// Puts a descriptor on the loop, with no handler yet. The watch owns `io`, and leaves its
+    /// blocking mode as it is: make it non-blocking first. For a socket, pass one of std's, as
+    /// those of [`net`](crate::net) are on the loop already.
     ///
     /// # Errors
     ///
@@ -97,10 +97,10 @@ impl Handle {
 
     /// Puts a descriptor on the loop that someone else closes, such as a C library.
     ///
-    /// Call [`Watch::remove`] before it is closed. That takes effect at once, even
-    /// inside the descriptor's own handler, so its number can be watched again. One that
-    /// is closed first, while a duplicate is open, disturbs no other watch, but may keep the
-    /// loop from sleeping.
+    /// Call [`Watch::remove`] before it is closed. That takes effect at once, even inside the
+    /// descriptor's own handler, so its number can be watched again. If the descriptor is closed
+    /// first while a duplicate of it is open, no other watch is disturbed, but the loop may no
+    /// longer sleep.
     ///
     /// # Errors
     ///
@@ -237,8 +237,8 @@ impl<T: 'static> Watch<T> {
         Ok(())
     }
 
-    /// Drops the handlers of `directions`. Clearing the write direction, or the last
-    /// one, clears the barrier too.
+    /// Drops the handlers of `directions`. Clearing the write handler, or the only handler left,
+    /// also clears the [barrier](Self::set_barrier).
     pub fn clear(&self, directions: Ready) {
         self.inner.clear(directions);
     }

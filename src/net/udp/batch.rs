@@ -68,11 +68,12 @@ impl Batch {
         let released = self.datagrams.len() - self.held.count();
         let Some(new) = self.datagrams.get_mut(self.placed..released) else { return };
         self.placed = released;
-        // The connected peer has no port here, and could be the same as any other peer.
+        // A datagram to the connected peer has no address, and that peer could be any of the
+        // others. Sorting could then reorder one peer's datagrams, so it is skipped.
         if new.iter().all(|datagram| datagram.peer.is_some()) {
-            // One peer may have several addresses, so only the port tells peers apart. The
-            // position in the buffer keeps each peer's order. It takes both `start` and `end`,
-            // because an empty datagram starts where the next one does.
+            // One peer may have several addresses, so only the port tells peers apart. The position
+            // in the buffer keeps each peer's order. The key has both `start` and `end`, because an
+            // empty datagram starts where the next one does.
             new.sort_unstable_by_key(|Datagram { peer, bytes }| {
                 (peer.map(|peer| peer.port()), bytes.start, bytes.end)
             });

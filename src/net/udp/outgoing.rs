@@ -12,7 +12,8 @@ use super::sender::Sender;
 use crate::io::{Direction, Ticket, WaitQueue, Waiter};
 use crate::sys::datagram;
 
-/// Holds the socket's sender, if it has one. Dropping this leaves the sender to the loop.
+/// Holds the socket's sender, if it has one. When this is dropped, the sender goes on until its
+/// queue has left.
 #[derive(Default)]
 pub(super) struct SenderSlot(RefCell<Option<Rc<Sender>>>);
 
@@ -54,7 +55,8 @@ impl Place {
     fn wait_in<T>(&self, queue: &Rc<WaitQueue>, cx: &Context<'_>) -> Poll<T> {
         let ticket = match self.0.take() {
             Some((known, ticket)) if Rc::ptr_eq(&known, queue) => ticket,
-            // The queue of a sender that has been released has woken everybody already.
+            // If the place was in another queue, that queue's sender has been released and has
+            // woken all its waiters, so there is no old entry to remove.
             _ => queue.new_ticket(),
         };
         queue.insert(ticket, cx.waker());

@@ -24,7 +24,7 @@ pub(super) struct Sender {
     is_listed: Cell<bool>,
     /// Failures that have yet to be reported.
     failures: RefCell<Vec<Failure>>,
-    /// The sends that wait for room in the queue. Each that gets in wakes the next.
+    /// The sends that wait for room in the queue. Each send that finds room wakes the next.
     pub(super) room_waiters: Rc<WaitQueue>,
     /// The calls that wait for queued datagrams to leave. All wake whenever some have left.
     pub(super) progress_waiters: Rc<WaitQueue>,
@@ -128,7 +128,8 @@ impl Sender {
         }
     }
 
-    /// Sends what it can, and arranges to send the rest. The caller must hold an `Rc` of this.
+    /// Sends what it can, and arranges to send the rest. The caller must hold an `Rc` of the
+    /// sender, because this may drop the one in `draining`.
     pub(super) fn send(&self) {
         let result = self.transmit();
         self.wait_for_kernel(&result);
@@ -166,7 +167,8 @@ impl Sender {
         }
     }
 
-    /// Goes on without its socket, for at most the drain timeout.
+    /// Keeps the sender going after its `UdpSocket` has been dropped, until the queue is empty or
+    /// the drain timeout has passed.
     pub(super) fn finish(self: Rc<Self>) {
         let el = self.el();
         if el.is_inherited() {

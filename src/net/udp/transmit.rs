@@ -39,14 +39,15 @@ impl Transmitter {
         let mut was_cut_short = false;
         let mut done = 0;
         while done < datagrams.len() {
-            // `sendmmsg` discards the error of any message but its first, and a peer that
-            // refuses one message makes the next one fail. So after a discarded error one
-            // datagram goes alone, and the call after it meets the refusal in its first message.
+            // `sendmmsg` discards the error of any message but its first, and a peer's refusal of
+            // one message makes the next one fail. So after a call that was cut short, send one
+            // datagram alone. If the peer refuses it, the next call fails on its first message, and
+            // that error is returned.
             let offered = if was_cut_short { &datagrams[done..=done] } else { &datagrams[done..] };
             let mut result = self.call(buffer, offered, may_segment);
 
-            // The kernel may have refused only the run, or be telling of an earlier datagram.
-            // So a datagram is given up only if it fails a second time, unsegmented.
+            // The kernel may have refused only the segmenting, or the error may be about an earlier
+            // datagram. So a datagram is given up only if it fails a second time, unsegmented.
             if let Err(first) = result {
                 if datagram::is_full(&first) {
                     return (done, Err(first));

@@ -25,8 +25,8 @@ impl Slot {
         Self { pid: AtomicI32::new(VACANT), requests: AtomicUsize::new(0), next: OnceLock::new() }
     }
 
-    /// Only one thread at a time calls `waitpid`, so that none uses an id that another has just
-    /// freed.
+    /// Only one thread at a time calls `waitpid`, so that no thread waits on an id that another has
+    /// just reaped, and that a new process may have by now.
     fn reap_if_ended(&self) {
         let mut is_our_turn = self.requests.fetch_add(1, SeqCst) == 0;
         while is_our_turn {

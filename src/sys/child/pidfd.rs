@@ -11,7 +11,8 @@ use rustix::process::{Pid, Resource, getpid, getrlimit};
 /// pipes and sockets.
 const RESERVED_DESCRIPTORS: u64 = 16;
 
-/// Set once the system has said that it has no pidfds, as Valgrind warns at each attempt.
+/// Set once the system has said that it has no pidfds. No further attempt is made, because Valgrind
+/// prints a warning for each.
 static IS_UNSUPPORTED: AtomicBool = AtomicBool::new(false);
 
 pub(crate) fn is_available() -> bool {

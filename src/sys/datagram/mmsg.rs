@@ -122,9 +122,9 @@ pub(crate) fn is_receive_refused(error: &io::Error) -> bool {
     is_refused(error, |fd, message| unsafe { libc::recvmmsg(fd, message, 1, 0, ptr::null_mut()) })
 }
 
-/// The error alone cannot tell: a sandbox's `EPERM` is also a firewall's answer to a single
-/// datagram. So this repeats the call without a socket. A call that is allowed then fails with
-/// `EBADF`, and one that is refused fails as before.
+/// Whether the system refuses `call` altogether. The error alone cannot tell: a sandbox's `EPERM`
+/// is also a firewall's answer to a single datagram. So this repeats the call without a socket. A
+/// call that is allowed then fails with `EBADF`, and one that is refused fails as before.
 #[cold]
 fn is_refused(
     error: &io::Error,

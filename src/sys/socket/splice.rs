@@ -49,7 +49,8 @@ impl Pipe {
     }
 }
 
-/// Linux checks for a signal before it splices from a pipe, even if nothing would block.
+/// Splices, and retries on `EINTR`. Linux checks for a signal before it splices from a pipe, even
+/// if nothing would block.
 fn splice(from: BorrowedFd<'_>, to: BorrowedFd<'_>, length: usize) -> Result<usize, Errno> {
     retry_on_intr(|| pipe::splice(from, None, to, None, length, SpliceFlags::NONBLOCK))
 }
@@ -66,7 +67,8 @@ fn check_refusal(
         Err(Errno::INVAL | Errno::NOSYS | Errno::OPNOTSUPP | Errno::PERM | Errno::NOMEM) => {
             Err(Refused)
         }
-        // A sandbox may choose any error. Only a sandbox fails a splice of no bytes.
+        // A sandbox may choose any error. So try a splice of no bytes, which only a sandbox would
+        // fail.
         Err(_) if splice(from, to, 0).is_err() => Err(Refused),
         Err(_) => Ok(result),
     }
