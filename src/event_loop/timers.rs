@@ -97,10 +97,20 @@ impl Timers {
         true
     }
 
-    /// Returns a token for a timer's callback to hold. It marks the timer as a socket's own, which
-    /// `shutdown` does not wait for.
-    pub(crate) fn socket_token(&self) -> Rc<()> {
-        Rc::clone(&self.socket_token)
+    /// Arms a timer that a socket needs for itself. No `shutdown` waits for it. `call` returns
+    /// the next delay, or `None` to end the timer.
+    #[track_caller]
+    pub(crate) fn arm_for_socket(
+        &self,
+        delay: Duration,
+        mut call: impl FnMut() -> Option<Duration> + 'static,
+    ) -> Key {
+        let token = Rc::clone(&self.socket_token);
+        let callback = Callback::new(move |_: &Handle, _| {
+            let _counted = &token;
+            call()
+        });
+        self.arm(self.clock.after(delay), Action::Call(callback))
     }
 
     pub(super) fn has_user_timers(&self) -> bool {

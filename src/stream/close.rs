@@ -243,7 +243,7 @@ impl Conn {
         call: fn(&Self) -> Option<Duration>,
     ) -> TimerId {
         let conn = self.me.clone();
-        self.el().add_socket_timer(delay, move |_| call(&*conn.upgrade()?))
+        self.el().add_socket_timer(delay, move || call(&*conn.upgrade()?))
     }
 
     pub(super) fn cancel(&self, timer: &Cell<Option<TimerId>>) {

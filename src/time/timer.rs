@@ -78,17 +78,13 @@ impl Handle {
         TimerId { key, serial: self.serial() }
     }
 
-    /// Adds a timer that a socket needs for itself. No `shutdown` waits for it.
+    /// Like `Timers::arm_for_socket`, for a caller that keeps a `TimerId`.
     #[track_caller]
     pub(crate) fn add_socket_timer(
         &self,
         delay: Duration,
-        mut call: impl FnMut(&Self) -> Option<Duration> + 'static,
+        call: impl FnMut() -> Option<Duration> + 'static,
     ) -> TimerId {
-        let token = self.timers().socket_token();
-        self.add_timer(delay, move |el, _| {
-            let _token = &token;
-            call(el)
-        })
+        self.timer_id(self.timers().arm_for_socket(delay, call))
     }
 }

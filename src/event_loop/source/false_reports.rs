@@ -15,9 +15,8 @@ use std::rc::Weak;
 use std::time::Duration;
 
 use super::Registration;
-use crate::event_loop::Handle;
 use crate::sys::Events;
-use crate::time::TimerId;
+use crate::tables::timers::Key;
 
 /// How long the throttles of one descriptor last, in milliseconds. The last length repeats.
 const THROTTLE_MILLIS: [u64; 5] = [1, 4, 16, 64, 256];
@@ -73,7 +72,7 @@ pub(in crate::event_loop) struct Record {
 
 #[derive(Clone, Copy)]
 struct Throttle {
-    timer: Option<TimerId>,
+    timer: Option<Key>,
     false_edges: u32,
     unwatched: Events,
 }
@@ -205,11 +204,12 @@ impl Registration {
         if cause != FalseReport::Lasting {
             let millis = THROTTLE_MILLIS[record.throttles.min(THROTTLE_MILLIS.len() - 1)];
             let source = self.el.core.files.borrow().source_in(self.slot.get() as usize).clone();
-            let end = move |_: &Handle| {
+            let end = move || {
                 Weak::upgrade(&source)?.registration().end_throttle();
                 None
             };
-            throttle.timer = Some(self.el.add_socket_timer(Duration::from_millis(millis), end));
+            throttle.timer =
+                Some(self.el.timers().arm_for_socket(Duration::from_millis(millis), end));
             record.throttles = record.throttles.saturating_add(1);
         }
         record.throttle = Some(throttle);
@@ -217,7 +217,7 @@ impl Registration {
 
     fn cancel_throttle(&self, record: &mut Record) {
         if let Some(Throttle { timer: Some(timer), .. }) = record.throttle.take() {
-            self.el.cancel_timer(timer);
+            self.el.timers().cancel(timer);
         }
     }
 

@@ -176,7 +176,7 @@ impl Sender {
         }
         if !self.is_empty() {
             let me = self.me.clone();
-            let timer = el.add_socket_timer(el.config().limits.drain_timeout, move |_| {
+            let timer = el.add_socket_timer(el.config().limits.drain_timeout, move || {
                 let message = "a dropped socket's datagrams were not sent within the drain timeout";
                 me.upgrade()?.give_up(io::Error::new(ErrorKind::TimedOut, message));
                 None
