@@ -63,6 +63,11 @@ fn a_write_follows_all_earlier_output_and_waits_for_room() {
     each_loop(|el| {
         let (stream, peer) = local_stream();
         let stream = Rc::new(stream);
+        stream.writer().write_all(b"head ").unwrap();
+        let body = stream.write_with(|socket| Ok(rustix::io::write(socket, b"body")?));
+        body.now_or_never().unwrap().unwrap();
+        assert_eq!(available(&peer), b"head body");
+
         stream.writer().write_all(&pattern(MIB)).unwrap();
         let write = spawn_write(&stream, b"end");
         assert_sleeps(&el);
