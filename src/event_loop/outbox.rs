@@ -15,7 +15,7 @@ use std::rc::{Rc, Weak};
 use std::time::Duration;
 
 use barrier::Barrier;
-pub(super) use drain::deadline_after;
+pub(super) use drain::{PeerWait, deadline_after};
 use early::EarlyFlush;
 use holders::Holders;
 use resumed::Resumed;

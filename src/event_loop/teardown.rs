@@ -3,7 +3,7 @@
 use std::time::Duration;
 use std::{io, mem};
 
-use super::outbox::deadline_after;
+use super::outbox::{PeerWait, deadline_after};
 use super::{EventLoop, Flags, Handle, current};
 use crate::sys::Wait;
 use crate::unwind::FirstPanic;
@@ -12,6 +12,8 @@ use crate::unwind::FirstPanic;
 const DROP_TIMEOUT: Duration = Duration::from_secs(1);
 /// A shutdown closes its sockets once their peers have been silent this long.
 const QUIET_PERIOD: Duration = Duration::from_millis(50);
+/// At the end of `run`, a peer that keeps sending holds up the exit for at most this long.
+const LONGEST_PEER_WAIT: Duration = Duration::from_secs(1);
 
 impl EventLoop {
     /// Shuts down gracefully within `timeout`, and returns how many accepted bytes
@@ -46,21 +48,22 @@ impl EventLoop {
             }
         }
         self.outbox().drain(&self, Flags::FULL_TURN, deadline)?;
-        self.tear_down(deadline, QUIET_PERIOD)?;
+        self.tear_down(deadline, PeerWait { quiet_period: QUIET_PERIOD, longest: timeout })?;
         Ok(self.outbox().lost.get().wrapping_sub(lost_before))
     }
 
     /// Ends the loop of [`run`](super::run). Unlike `shutdown`, it runs no task or handler again.
     pub(crate) fn finish_run(self) {
-        self.end(self.config().limits.drain_timeout, QUIET_PERIOD);
+        let peers = PeerWait { quiet_period: QUIET_PERIOD, longest: LONGEST_PEER_WAIT };
+        self.end(self.config().limits.drain_timeout, peers);
     }
 
-    fn end(&self, timeout: Duration, quiet_period: Duration) {
+    fn end(&self, timeout: Duration, peers: PeerWait) {
         // A forked child must not send, close or unregister for its parent.
         if !self.is_inherited() && !self.core.is_torn_down.get() {
             let _running = self.start_running();
             // If the poll fails, whatever was left unsent has been reported.
-            let _ = self.tear_down(deadline_after(timeout), quiet_period);
+            let _ = self.tear_down(deadline_after(timeout), peers);
         }
     }
 }
@@ -72,7 +75,7 @@ impl Drop for EventLoop {
             // Leaking the copy keeps its destructors away from the parent's descriptors.
             mem::forget(self.handle());
         }
-        self.end(DROP_TIMEOUT, Duration::ZERO);
+        self.end(DROP_TIMEOUT, PeerWait { quiet_period: Duration::ZERO, longest: DROP_TIMEOUT });
     }
 }
 
@@ -95,13 +98,13 @@ impl Handle {
     }
 
     /// Closes the loop, sends what is left until `deadline`, and releases every descriptor.
-    fn tear_down(&self, deadline: Wait, quiet_period: Duration) -> io::Result<()> {
+    fn tear_down(&self, deadline: Wait, peers: PeerWait) -> io::Result<()> {
         let mut panics = FirstPanic::default();
         self.core.is_torn_down.set(true);
         self.close(&mut panics);
 
         let mut result = Ok(());
-        panics.catch(|| result = self.outbox().drain_and_linger(self, deadline, quiet_period));
+        panics.catch(|| result = self.outbox().drain_and_linger(self, deadline, peers));
         for source in self.sources() {
             panics.catch(move || source.abort());
         }

@@ -93,3 +93,24 @@ fn it_panics_with_the_cause_if_no_loop_can_be_made() {
         assert!(text.contains("cannot make an event loop: Too many open files"), "{text}");
     });
 }
+
+#[test]
+fn a_peer_that_keeps_sending_gets_its_reply_and_does_not_use_up_the_drain_timeout() {
+    with_time_limit("run".into(), || {
+        let client = aeloop::run(async {
+            let (stream, mut peer) = tcp_stream();
+            stream.writer().write_all(b"reply").unwrap();
+            thread::spawn(move || {
+                let mut reply = [0; 5];
+                peer.read_exact(&mut reply).unwrap();
+                // These would take two thirds of the drain timeout.
+                let is_cut_off = (0..2000).any(|_| {
+                    thread::sleep(ms(10));
+                    std::io::Write::write_all(&mut peer, b"x").is_err()
+                });
+                (reply, is_cut_off)
+            })
+        });
+        assert_eq!(client.join().unwrap(), (*b"reply", true));
+    });
+}

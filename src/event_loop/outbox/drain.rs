@@ -21,6 +21,15 @@ fn has_passed(deadline: Wait) -> bool {
     deadline <= Wait::Until(Instant::now())
 }
 
+/// How long a closed loop waits for peers that have all their output, but may still be sending.
+#[derive(Clone, Copy)]
+pub(in crate::event_loop) struct PeerWait {
+    /// The wait ends once every peer has been silent this long.
+    pub(in crate::event_loop) quiet_period: Duration,
+    /// It also ends after this long, even if some peer goes on sending.
+    pub(in crate::event_loop) longest: Duration,
+}
+
 impl Outbox {
     /// Whether there is output that may yet be sent.
     pub(in crate::event_loop) fn is_draining(&self, el: &Handle) -> bool {
@@ -61,8 +70,9 @@ impl Outbox {
         &self,
         el: &Handle,
         deadline: Wait,
-        quiet_period: Duration,
+        peers: PeerWait,
     ) -> io::Result<()> {
+        let quiet_period = peers.quiet_period;
         if self.unsent() > 0 && !thread::panicking() {
             self.drain(el, Flags::FILES | Flags::BEFORE_SLEEP, deadline)?;
         }
@@ -73,13 +83,15 @@ impl Outbox {
             Wait::Forever => NEVER,
         };
         let has_interest = || el.core.files.borrow().has_interest();
+        let is_delivering = || el.sources().any(|source| source.is_delivering());
+        let last_for_peers = deadline_after(peers.longest);
         let mut linger = Linger::watched(clock.real.nanos(), end);
         let mut delay = quiet_period;
         loop {
             let has_files = has_interest() || self.has_listed() || self.has_unwatched();
             let wait = deadline.min(deadline_after(delay));
             if has_files && Driver::Linger(wait).take_turn(el, Flags::FILES)? > 0 {
-                if has_passed(deadline) {
+                if has_passed(deadline) || (has_passed(last_for_peers) && !is_delivering()) {
                     return Ok(());
                 }
                 linger = linger.note_activity(clock.real.nanos(), 0);
@@ -88,7 +100,6 @@ impl Outbox {
             }
             // With no socket left to watch, there is no peer whose silence has to be awaited.
             let progress = Progress { has_sent_all: true, is_peer_done: !has_interest() };
-            let is_delivering = || el.sources().any(|source| source.is_delivering());
             let now = clock.real.nanos();
             match linger.next_step(now, nanos(quiet_period), progress, is_delivering) {
                 Step::Wait(time) => delay = Duration::from_nanos(time).min(CHECK_PERIOD),
