@@ -180,7 +180,9 @@ fn draw_latencies(canvas: &mut Canvas, left: f64, figure: Figure, rows: &[&Row])
         let y = y_of(micros.into());
         canvas.line([(left + 40.0, y), (left + PANEL_WIDTH - 14.0, y)], "#e2e2e2", 1);
         let style = format!(r#"{SMALL} text-anchor="end""#);
-        canvas.label(left + 36.0, y + 4.0, &style, &micros.to_string());
+        // A point that would leave the scale stops at its top.
+        let text = if micros == 3200 { format!("{micros}+") } else { micros.to_string() };
+        canvas.label(left + 36.0, y + 4.0, &style, &text);
     }
     for row in rows {
         canvas.label(x_of(row), 388.0, CENTRED, &(rate(row) / 1000.0).to_string());
