@@ -61,7 +61,9 @@ fn a_client_that_has_gone_is_forgotten() {
     reset(resets);
     drop(closes);
     kv.await_info("connected_clients", 1);
-    assert_eq!((kv.info("blocked_clients"), kv.info("tasks"), kv.info("timers")), (0, 0, 1));
+    assert_eq!((kv.info("blocked_clients"), kv.info("tasks")), (0, 0));
+    // The connection that asked last has a timer until its close has finished.
+    kv.await_info("timers", 1);
     assert_eq!(kv.ask("RPUSH a 1\nLLEN a\nEXISTS b\n"), ":1\r\n:1\r\n:0\r\n");
 }
 
