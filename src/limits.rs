@@ -47,8 +47,8 @@ impl Limits {
         }
     }
 
-    /// Back-pressure: a task's write waits when `high` bytes are buffered, until
-    /// at most `low` are left. The defaults are 16 KiB and 64 KiB.
+    /// Back-pressure: a task's write waits when `high` bytes are buffered, until at most `low` are
+    /// left. By default `low` is 16 KiB and `high` is 64 KiB.
     ///
     /// # Panics
     ///
@@ -63,7 +63,8 @@ impl Limits {
     /// A write that cannot wait, and would take the buffer past `bytes`, fails
     /// and closes the connection. The default is 256 MiB.
     ///
-    /// The buffer holds this turn's writes too, so keep it well above those.
+    /// Writes wait in the buffer until the next flush even if the peer keeps up, so set this well
+    /// above what one turn may write.
     pub const fn hard(mut self, bytes: usize) -> Self {
         self.hard = bytes;
         self
@@ -77,7 +78,8 @@ impl Limits {
     }
 
     /// The most that one connection sends in one turn. The default is 1 MiB. A connection sends
-    /// more only to save one from a reset by [`max_buffered`](crate::Builder::max_buffered).
+    /// more only when [`max_buffered`](crate::Builder::max_buffered) would otherwise reset it or
+    /// another connection.
     ///
     /// # Panics
     ///

@@ -12,7 +12,8 @@
 /// growing intervals.
 const SHORTEST_CHECK: u64 = 1_000_000;
 const LONGEST_CHECK: u64 = 1_000_000_000;
-/// First reads fall on multiples of this, so that many connections share a turn.
+/// `Unwatched` ends, with a first read, when the time is a multiple of this. So the timers of many
+/// connections come due in one turn.
 const FIRST_READ: u64 = 2_000_000;
 
 /// ```text

@@ -51,10 +51,11 @@ pub struct ThreadBound<T> {
 
 #[derive(Clone, Debug)]
 enum Place<T> {
-    /// For a value with a destructor. Another thread must not run that, and `Pin` forbids freeing
-    /// the memory without running it. So a drop on another thread leaks the box.
+    /// For a value with a destructor. Another thread must not run the destructor, and `Pin` forbids
+    /// freeing the memory without running it. So a drop on another thread leaks the box.
     Boxed(SendWrapper<Box<T>>),
-    /// For a value with no destructor. It also makes `Unpin` follow `T`.
+    /// For a value with no destructor. This variant also makes `ThreadBound<T>` `Unpin` only if `T`
+    /// is, which a box alone would not.
     Inline(SendWrapper<T>),
 }
 

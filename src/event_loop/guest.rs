@@ -56,7 +56,8 @@ impl Handle {
         })
     }
 
-    /// Until the guard is dropped, the host's turns call `hook` before each ready descriptor.
+    /// Until the guard is dropped, `turn_as_guest` calls `hook` before it dispatches each ready
+    /// descriptor.
     pub(crate) fn call_before_each_dispatch(&self, hook: fn()) -> impl Drop {
         scopeguard::guard(BEFORE_DISPATCH.replace(Some(hook)), |outer| BEFORE_DISPATCH.set(outer))
     }
@@ -76,7 +77,8 @@ impl Handle {
     /// Whether the next turn is due without any event.
     pub(crate) fn is_guest_busy(&self) -> bool {
         let is_busy = self.next_timeout() == Some(Duration::ZERO);
-        // This host hears of new work through its waker, which costs no system call.
+        // `next_timeout` has arranged for new work to make `poll_fd` readable. Undo that: this host
+        // hears of new work through its waker, which costs no system call.
         self.core.host.is_waiting.set(false);
         is_busy
     }
@@ -109,7 +111,8 @@ impl Handle {
         self.core.counters.idle.update(|idle| idle + asleep);
     }
 
-    /// Polls a future that is not a task of the loop, with the budget and the extra polls of one.
+    /// Polls a future that is not a task of the loop as if it were one. It gets a fresh budget, and
+    /// if it spends that, the extra polls that keep its inner futures from starving.
     pub(crate) fn poll_like_a_task<T>(&self, mut poll: impl FnMut() -> Poll<T>) -> Poll<T> {
         let budget = &self.tasks().budget;
         let _outer = budget.set_aside();
@@ -145,8 +148,9 @@ pub(super) fn before_dispatch() {
     }
 }
 
-/// A turn is one poll to the host. Without this, all the loop's tasks would draw on one budget, and
-/// the host's sockets and channels would refuse them once it was spent.
+/// Refills the host's budget before a task of the loop is polled. The host counts a whole turn as
+/// one poll. So all the loop's tasks would otherwise draw on one budget, and the host's sockets and
+/// channels would return `Pending` to them once it was spent.
 #[inline]
 pub(super) fn refill_host_budget() {
     if let Some(budget) = HOST_BUDGET.get() {

@@ -76,9 +76,10 @@ impl Connection {
         self.writer.with(|conn| conn.set_data_handler(handler));
     }
 
-    /// Sets what happens when the output, having reached the
-    /// [high mark](crate::Limits::marks), has fallen to the low one. A paused connection
-    /// is also told when a failure empties its buffer, so that it can read what is left.
+    /// Sets what happens when the output, having reached the [high mark](crate::Limits::marks), has
+    /// fallen to the low one. After [`pause_reading`](Self::pause_reading), the handler is also
+    /// called when a failure empties a full buffer, so that it can resume and read the input that
+    /// is left.
     ///
     /// ```
     /// /// Sends an endless stream, no faster than the peer takes it.
@@ -198,8 +199,9 @@ impl Connection {
     /// when it no longer is. It is off at first, and independent of
     /// [`pause_reading`](Self::pause_reading): either one pauses.
     ///
-    /// A connection that a send has drained is read before the other file handlers of its turn.
-    /// So a subscriber that keeps up is heard even if a publisher fills it in every turn.
+    /// When a send ends such a pause, the connection is read before the other file handlers of that
+    /// turn. So the requests of a subscriber that keeps up are still read, even if a publisher
+    /// fills its output in every turn.
     pub fn pause_when_full(&self, on: bool) {
         self.writer.with(|conn| conn.pause_when_full(on));
     }

@@ -2,16 +2,16 @@
 //!
 //! # Output is batched
 //!
-//! A write to a stream appends to a buffer that the loop owns. Once per turn, after
-//! the before-sleep hooks, the loop sends each buffer with one system call, so there
-//! is no need for a `BufWriter` or a flush. Errors are sticky: a failed send shows
-//! in the next read, write or flush. With [`flush_early`](crate::Builder::flush_early), the loop may
-//! also send between two handlers.
+//! A write to a stream appends to a buffer that the loop owns. Once per turn, after the
+//! before-sleep hooks, the loop sends each buffer with one system call, so there is no need for a
+//! `BufWriter` or a flush. Errors are sticky: a failed send shows in the next read, write or flush.
+//! With [`flush_early`](crate::Builder::flush_early), the loop may also send between two handlers.
 //!
-//! Dropping a stream hands its buffer to the loop, which sends it within the
-//! [drain timeout](crate::Limits::drain_timeout), and [reports](crate::Report::Unsent)
-//! any byte that it could not. The loop must run for that. [`run`](crate::run) waits for it, a loop
-//! that is dropped goes on for a second, and [`process::exit`](std::process::exit) sends nothing.
+//! Dropping a stream hands its buffer to the loop, which sends it within the [drain
+//! timeout](crate::Limits::drain_timeout), and [reports](crate::Report::Unsent) any byte that it
+//! could not. The loop must run for that. [`run`](crate::run) waits for the output before it
+//! returns, and a loop that is dropped goes on sending for up to a second.
+//! [`process::exit`](std::process::exit) sends nothing.
 //!
 //! The loop keeps a dropped stream's descriptor until the peer has the reply, and ends it with
 //! `shutdown(2)`, which stops sending for every duplicate of the socket.

@@ -1,7 +1,7 @@
 //! What `TcpStream` and `UnixStream` have in common, written once.
 
-/// `$stream` is a struct of `read` and `write` halves, in that order, and `$family`
-/// the variant of `Socket` that holds its `$std`.
+/// `$stream` is a struct whose fields are its `read` and `write` halves, in that order. `$std` is
+/// std's type for the socket, and `$family` is the variant of `Socket` that holds it.
 macro_rules! stream_api {
     ($stream:ident, $family:ident, $std:ty) => {
         const _: () = {
@@ -296,8 +296,8 @@ macro_rules! stream_api {
                     self.write.drained()
                 }
 
-                /// Waits, without reading, until the peer has finished sending or the
-                /// connection has ended. A half-close counts: TCP cannot tell the two apart.
+                /// Waits, without reading, until the peer has finished sending or the connection
+                /// has ended. A half-close counts, because TCP cannot tell it from a close.
                 ///
                 /// # Cancel safety
                 ///
@@ -332,11 +332,12 @@ macro_rules! stream_api {
                 }
             }
 
-            /// A write waits at the high mark, and a long one at the turn's
-            /// [cap](crate::Limits::bytes_per_turn). `flush` sends now, and completes when
-            /// the kernel has everything, unless it is [deferred](crate::Builder::defer_flush).
-            /// `close` always waits for that, shuts down the sending side, and leaves reading
-            /// open. Neither has a time limit of its own.
+            /// A write waits while the buffer [is full](Writer::is_full). A long write also waits
+            /// for the next turn once [`bytes_per_turn`](crate::Limits::bytes_per_turn) is used up.
+            /// `flush` sends now, and completes when the kernel has everything, unless it is
+            /// [deferred](crate::Builder::defer_flush). `close` always waits until the kernel has
+            /// everything, shuts down the sending side, and leaves reading open. Neither has a time
+            /// limit of its own.
             impl AsyncWrite for $stream {
                 #[inline]
                 fn poll_write(

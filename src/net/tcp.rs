@@ -344,8 +344,8 @@ impl TcpStream {
         self.socket().set_ttl(ttl)
     }
 
-    /// Sends keep-alive probes after `idle` of silence, kept between one second and
-    /// nine hours, or never.
+    /// Sends keep-alive probes after the connection has been silent for `idle`, which is clamped to
+    /// between one second and nine hours. `None` turns them off.
     pub fn set_keepalive(&self, idle: Option<Duration>) -> io::Result<()> {
         // Linux refuses an idle time below one second or above this.
         const LONGEST: Duration = Duration::from_secs(i16::MAX as u64);

@@ -53,9 +53,9 @@ impl Writer {
     ///
     /// # Errors
     ///
-    /// If the connection has closed or failed. If `bytes` would pass the hard limit,
-    /// which closes it, the kind is [`ErrorKind::QuotaExceeded`]. So it is if
-    /// [`max_buffered`](crate::Builder::max_buffered) closes it to make room.
+    /// If the connection has closed or failed. The kind is [`ErrorKind::QuotaExceeded`] if the
+    /// write itself closes the connection: because `bytes` would pass the hard limit, or to stay
+    /// within [`max_buffered`](crate::Builder::max_buffered).
     #[inline]
     pub fn write_all(&self, bytes: &[u8]) -> io::Result<()> {
         self.conn()?.write_all(&[IoSlice::new(bytes)])
@@ -130,16 +130,16 @@ impl Writer {
         self.with(Conn::close);
     }
 
-    /// Closes at once. Buffered output is dropped and [reported](crate::Report::Unsent).
-    /// Unless input is left unread, the peer gets what the kernel had taken, and then what
-    /// looks like a clean end.
+    /// Closes at once. Buffered output is dropped and [reported](crate::Report::Unsent). The peer
+    /// gets what the kernel had taken, and then what looks like a clean end. But if input is left
+    /// unread, the kernel may send a reset instead.
     pub fn abort(&self) {
         self.with(|conn| conn.fail_and_close(Fault::Aborted));
     }
 
-    /// Like [`abort`](Self::abort), but a TCP peer gets a reset, and the kernel drops
-    /// what it has not delivered. That happens at once on Linux, and elsewhere when the
-    /// descriptor closes, which waits for a task that has the stream.
+    /// Like [`abort`](Self::abort), but a TCP peer gets a reset, and the kernel drops what it has
+    /// not delivered. On Linux that happens at once. Elsewhere it happens when the descriptor
+    /// closes, so if a task has the stream, not until the task drops it.
     pub fn reset(&self) {
         self.with(|conn| conn.fail_and_close(Fault::Reset));
     }
@@ -242,8 +242,9 @@ impl Writer {
         self.with(|conn| conn.set_limits(limits));
     }
 
-    /// Turns batching on, as it is at first, or off. Uncorked, a write is sent at
-    /// once, unless earlier bytes are waiting or the barrier is on.
+    /// Turns batching on or off. It is on by default. Uncorked, a write is sent at once, unless
+    /// earlier bytes are waiting, the barrier is on, or [`bytes_per_turn`](Limits::bytes_per_turn)
+    /// is used up.
     ///
     /// ```
     /// let el = aeloop::EventLoop::new()?;

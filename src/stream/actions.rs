@@ -42,7 +42,8 @@ impl Conn {
         if self.socket.is_tcp() && actions.intersects(Actions::RESET | Actions::RESET_LATER) {
             sys::socket::reset(self.socket.as_fd(), has(Actions::RESET));
         } else if actions.intersects(Actions::SHUT_DOWN | Actions::RESET) {
-            // Each call fails only if that side has ended, but macOS would then refuse `Both`.
+            // Shut down each side separately, because macOS refuses `Both` if one side has ended. A
+            // call fails only if its side has ended, so the errors do not matter.
             let socket = SockRef::from(&self.socket);
             let _ = socket.shutdown(Shutdown::Write);
             let _ = socket.shutdown(Shutdown::Read);
@@ -63,7 +64,8 @@ impl Conn {
             self.run_handlers_soon();
         }
         let _keep_alive = if has(Actions::RELEASE) { self.release() } else { None };
-        // A failed stream stays in the table until it closes, so that its input can be evicted.
+        // A failed stream stays in the files table until it closes. The loop searches that table
+        // for connections to evict, and this one may still hold input.
         if self.state().is_released() && self.state().is_closing() {
             self.registration.remove();
         }
@@ -100,7 +102,7 @@ impl Conn {
             && !(state.reads_for_callbacks() || state.has_stopped() || state.is_over())
             && let Ok(Some(error)) = SockRef::from(&self.socket).take_error()
         {
-            return self.fail_unread(Fault::from_io(&error));
+            return self.fail_after_hang_up(Fault::from_io(&error));
         }
         if let Some(extra) = self.extra.get()
             && !extra.end_waiters.borrow().is_empty()

@@ -1,7 +1,8 @@
 //! How much at the end of a queue the barrier holds back.
 
-/// Two counts, each with the number of the last round of hooks that began before its writes. Two
-/// are needed because a hook may write, and its round commits only the writes before that.
+/// The held part of a queue, as two pairs: a count, and the number of the last round of hooks that
+/// began before those writes. One pair is not enough, because a hook may write, and its round
+/// commits only the writes that were made before the round began.
 #[derive(Default)]
 pub(crate) struct Held {
     older: (usize, u64),

@@ -9,7 +9,8 @@
 //!    connection is evicted.
 //!
 //! These sends may pass `bytes_per_turn`, as the alternative is a reset. Under the barrier none
-//! of them is made.
+//! of them is made. To *evict* a connection is to fail it with `Fault::MaxBuffered` and close it,
+//! which frees its buffers.
 
 use std::io::{self, IoSlice};
 use std::rc::Rc;
@@ -47,8 +48,9 @@ impl Conn {
         if sent.bytes == 0 {
             return Ok(false);
         }
-        // The peer has the start of this write, so it can no longer be refused. The rest is
-        // kept or reported. Even a shared value's rest is copied, so that its start is freed.
+        // The kernel has the start of this write, so the write can no longer be refused. The rest
+        // is buffered, or reported as unsent. The rest of a shared value is copied too, because
+        // keeping the value would keep its sent part in memory.
         let rest = length - sent.bytes;
         if !self.el().outbox().could_ever_hold(rest) {
             self.fail_and_close(Fault::MaxBuffered);
@@ -115,7 +117,8 @@ impl Conn {
         self.buffered() < before
     }
 
-    /// The turn's allowance is used up first, in case that frees enough.
+    /// The most that one send may offer to make room. What is left of `bytes_per_turn` is tried
+    /// first, in case that frees enough. After that there is no limit.
     fn allowance_at_bound(&self) -> usize {
         match self.allowance() {
             0 => usize::MAX,
@@ -129,7 +132,8 @@ impl Conn {
         self.make_room_until(more, |state| !state.is_writable());
     }
 
-    /// Makes room for `more` bytes, unless the connection reaches a state that needs none.
+    /// Makes room for `more` bytes. It stops early once `needs_none` is true of this connection's
+    /// state, as it must be after the connection has been evicted.
     #[inline]
     pub(super) fn make_room_until(&self, more: usize, needs_none: fn(Lifecycle) -> bool) {
         let is_short = || !self.el().outbox().has_room_for(more) && !needs_none(self.state());
@@ -138,7 +142,8 @@ impl Conn {
         }
     }
 
-    /// A report or a destructor may panic, and the bound must hold after that too.
+    /// Sends and evicts until `is_short` is false. Both can run user code, in a report or a
+    /// destructor. A panic there is resumed only at the end, so that the bound still holds.
     #[cold]
     fn free_memory(&self, more: usize, is_short: &dyn Fn() -> bool) {
         let mut panics = FirstPanic::default();
@@ -158,7 +163,8 @@ impl Conn {
         panics.resume();
     }
 
-    /// Returns whether there was one to evict.
+    /// Evicts the connection that `larger_holder` names, if it has failed already. Returns whether
+    /// it did.
     fn evict_failed_holder(&self, more: usize) -> bool {
         let Some(other) = self.larger_holder(more).filter(|other| other.has_failed()) else {
             return false;
@@ -167,8 +173,9 @@ impl Conn {
         true
     }
 
-    /// The connection that holds most, unless this one would hold more with `more` added. In a
-    /// tie the other goes, or stalled clients would keep out every new one that gets the same reply.
+    /// The connection that holds the most, unless this one would hold more with `more` added. In a
+    /// tie the other connection is chosen. Otherwise stalled clients would keep their memory, and
+    /// every new client that gets a reply of the same size would be evicted.
     fn larger_holder(&self, more: usize) -> Option<Rc<dyn Source>> {
         let largest = self.el().outbox().holders().largest(self.el())?;
         (largest.held_bytes() >= self.held_bytes().saturating_add(more)).then_some(largest)

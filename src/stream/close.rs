@@ -20,7 +20,8 @@ use crate::time::TimerId;
 
 /// A peer that has been silent for this long is taken to have finished.
 const QUIET_PERIOD: Duration = Duration::from_secs(1);
-/// A client that has dropped its stream stops discarding a download after this much.
+/// The most input that a closed client discards. Without a limit it would go on reading a download
+/// that it has abandoned.
 const MOST_DISCARDED: usize = 64 << 20;
 
 /// A `Linger`, and the resources that go with it.
@@ -30,7 +31,8 @@ pub(super) struct Closing {
     timer: Cell<Option<TimerId>>,
     /// The connection's key in the outbox's list of unwatched sockets.
     unwatched_key: Cell<Option<usize>>,
-    /// The user has let go, so the connection owns itself until it is released.
+    /// The connection's reference to itself, from the start of a close until its release. The user
+    /// may have dropped every other reference.
     keep_alive: Cell<Option<Rc<Conn>>>,
 }
 
@@ -62,14 +64,16 @@ impl Conn {
         self.apply(Event::HalfDropped { writes });
     }
 
-    /// Whether there is no output that a reset could destroy.
+    /// Whether the descriptor can close without a lingering close, because there is no output that
+    /// a reset could destroy.
     fn can_close_at_once(&self) -> bool {
         let may_get_input = self.output.has_written() && !self.state().has_input_ended();
         let has_output = || self.buffered() > 0 || self.has_barrier() || self.kernel_holds_output();
         !(self.state().has_stopped() || may_get_input || has_output())
     }
 
-    /// This includes output written straight to the descriptor, or by the socket's last owner.
+    /// Whether the peer may have been sent anything. This includes output that the kernel still
+    /// holds from a write straight to the descriptor, or from the socket's previous owner.
     fn may_have_written(&self) -> bool {
         if !self.output.has_written() && self.kernel_holds_output() {
             self.output.note_written();
@@ -104,9 +108,10 @@ impl Conn {
         }
     }
 
-    /// Fails with an error that no read found. After a reset, paused callbacks lose their input
-    /// and are closed at once. After a broken pipe they keep it: the peer had sent all of it.
-    pub(super) fn fail_unread(&self, fault: Fault) {
+    /// Fails with the error behind a hang-up, which no read or write has returned. After a reset,
+    /// paused callbacks lose their input and are closed at once. After a broken pipe they keep it,
+    /// because the peer had finished sending, so the input is complete.
+    pub(super) fn fail_after_hang_up(&self, fault: Fault) {
         let _end = scopeguard::guard((), |()| {
             if fault != Fault::Os(Errno::PIPE) && self.state().awaits_resume() {
                 self.apply(Event::InputEnded);
@@ -185,8 +190,9 @@ impl Conn {
         linger.next_step(now, nanos(QUIET_PERIOD), progress, || self.kernel_holds_output())
     }
 
-    /// The first read can be put off only if a timer will end the wait in real time. It saves
-    /// nothing if the socket is registered already.
+    /// Whether the close may start as `Linger::Unwatched`. A timer ends that state, so the loop
+    /// must be open and on the real clock. The state saves nothing if the socket is registered
+    /// already.
     fn can_put_off_watching(&self) -> bool {
         let is_unregistered = self.socket.is_tcp() && self.registration.interest().is_empty();
         is_unregistered
@@ -213,7 +219,8 @@ impl Conn {
 
     /// The timer's callback. Returns the delay until the next check.
     fn check_peer(&self) -> Option<Duration> {
-        // A reply that has yet to be flushed cannot have made the peer close, so wait for it.
+        // The peer cannot have closed in answer to a reply that has yet to be flushed. In that case
+        // the socket stays unwatched until the next check.
         if self.is_unwatched() && !self.is_flush_coming() {
             self.end_unwatched();
             // If the peer has closed by now, this read ends the close without any registration.
@@ -228,7 +235,8 @@ impl Conn {
             // Even after a timeout the close is a normal one, as the kernel may still deliver.
             self.apply(Event::Delivered);
         } else if state.has_stopped() {
-            // Paused callbacks did not resume in time to read a failed connection's input.
+            // Paused callbacks did not resume in time to read a failed connection's input. If
+            // instead the read above has ended the close, this does nothing.
             self.close();
         } else {
             self.fail(Fault::DrainTimeout);

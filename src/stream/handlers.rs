@@ -28,8 +28,8 @@ pub(crate) struct Handlers {
     pub(crate) on_close: Slot<CloseFn>,
     /// The loop refers to a connection weakly, so one with callbacks owns itself.
     _keep_alive: Option<Rc<Conn>>,
-    /// The data handler's error, or that of input left unconsumed at the peer's close. Neither is
-    /// a `Fault`, because the connection still closes gracefully.
+    /// The error for `on_close`: the data handler returned it, or the peer closed with input
+    /// unconsumed. Neither is a `Fault`, because the connection still closes gracefully.
     error: Cell<Option<io::Error>>,
     /// The data handler has yet to see the unconsumed input.
     has_unseen_input: Cell<bool>,
@@ -83,7 +83,8 @@ impl Conn {
             && self.input.is_worth_reading()
             && !self.may_have_input();
         self.input.is_first_read_due.set(is_first_read_due);
-        // That read waits for the next turn, as one that follows an event would.
+        // Marking this turn as read puts the first read off until the next turn. A read that waited
+        // for an event would come no sooner.
         let turn = self.el().turns() as u16;
         let read_in_turn = if is_first_read_due { turn } else { turn.wrapping_sub(1) };
         self.handlers.set(Some(Rc::new(Handlers {
@@ -151,8 +152,9 @@ impl Conn {
         }
     }
 
-    /// Makes the next file step read this connection first. If it waited for its event,
-    /// a publisher whose event comes first could fill it, and so pause it, in every turn.
+    /// Makes the next file step read this connection before it dispatches any event. Otherwise a
+    /// publisher whose event comes first could fill this connection's output in every turn, and so
+    /// pause it before it is ever read.
     pub(super) fn list_as_resumed(&self) {
         if let Some(handlers) = self.handlers()
             && !handlers.is_listed_as_resumed.replace(true)
@@ -239,7 +241,8 @@ impl Conn {
         if self.state().is_over() { self.deliver_close() } else { self.deliver_drain() }
     }
 
-    /// Whether the first read is all there is to do, and its turn has not come.
+    /// Whether an injected call has come too soon: it is for the first read, which waits for the
+    /// next turn.
     fn is_first_read_early(&self, handlers: &Handlers) -> bool {
         self.input.is_first_read_due.get()
             && handlers.read_in_turn.get() == self.el().turns() as u16
@@ -307,7 +310,8 @@ impl Conn {
         }
     }
 
-    /// A failed connection that is paused keeps its input for the drain timeout, if it has any.
+    /// If a failed connection that is paused has input, it gets the drain timeout to resume and
+    /// read that. If it has none, it closes now.
     #[cold]
     fn wait_for_resume(&self) {
         let has_input = self.unconsumed() > 0

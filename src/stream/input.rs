@@ -18,7 +18,8 @@ pub(super) struct Input {
     /// The events that tasks wait for. `READ` stays armed between awaits, so that a steady
     /// exchange makes no `epoll_ctl` call.
     interest: Cell<Events>,
-    /// False after a short read, until the next event. Level triggering makes that safe.
+    /// False after a read that emptied the socket, until the next event. No input is missed,
+    /// because with level triggering any input brings an event.
     is_worth_reading: Cell<bool>,
     /// Whether the waiting task wants input, rather than only a disconnect.
     wants_data: Cell<bool>,
@@ -26,15 +27,16 @@ pub(super) struct Input {
     is_in_use: Cell<bool>,
     /// The present call of `consume_with` has seen the unconsumed input, and needs more.
     was_refused: Cell<bool>,
-    /// Set by an event, and cleared by the next read. It marks how far the run queue must get
-    /// before the reading task has surely had its chance.
+    /// The end of the run queue at the time of a readable event; the next read clears it. Once the
+    /// queue has run past this mark, every task that was runnable at the event has been polled.
     unread_event: Cell<Option<QueueMark>>,
     /// New callbacks will read once before the socket is registered.
     pub(super) is_first_read_due: Cell<bool>,
     epoch: ReadEpoch,
 }
 
-/// A reader's own buffer, which need not be initialised. Both ways to fill it return a length.
+/// A reader's own buffer, which need not be initialised. `recv` and `copy_from` return how many
+/// bytes they put in it.
 pub(crate) trait ReadTarget {
     fn room(&self) -> usize;
 
@@ -90,7 +92,8 @@ impl Input {
         self.is_in_use.get()
     }
 
-    /// `read_with` is about to read, and the loop will not learn how much it left.
+    /// `read_with` is about to read. The loop will not learn whether that empties the socket, so
+    /// the next read must ask the kernel.
     pub(super) fn note_raw_read(&self) {
         self.is_worth_reading.set(true);
         self.unread_event.set(None);
@@ -261,12 +264,14 @@ impl Conn {
     #[inline]
     fn end_showing(&self) {
         self.input.is_in_use.set(false);
-        // A task may have taken the connection over in a nested turn, and be waiting for this.
+        // A task may have taken the connection over in a nested turn, and be waiting for the input
+        // to be out of use.
         self.wake_readers();
     }
 
-    /// Stores what a reader left. Room is made first, so that the bound holds at all times. That
-    /// runs user code, so the input stays in use, and is stored even after a panic.
+    /// Stores the input that a reader left. Room is made first, so that `max_buffered` holds at all
+    /// times. Making room can run user code, so the input stays marked as in use meanwhile, and is
+    /// stored even if that code panics.
     fn keep_input(&self, kept: Unread) {
         let growth = kept.bytes().len().saturating_sub(self.unconsumed());
         scopeguard::defer!(self.end_showing());
@@ -304,7 +309,8 @@ impl Conn {
         })
     }
 
-    /// Starts a call of `consume_with`, which sees the unconsumed input even if the last refused it.
+    /// Starts a call of `consume_with`. It is shown the unconsumed input at once, even if the
+    /// previous call consumed none of that input.
     #[inline]
     pub(crate) fn begin_consuming(&self) {
         self.input.was_refused.set(false);

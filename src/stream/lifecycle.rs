@@ -79,7 +79,7 @@ pub(super) enum Event {
     },
     /// Closing the descriptor can cost the peer nothing, or the wait for that is over.
     Delivered,
-    /// The socket goes on elsewhere: as one of std's, or in the parent process.
+    /// The socket stays in use outside this loop: after `into_std`, or in the parent of a fork.
     HandedOver,
 }
 
@@ -129,11 +129,11 @@ bitflags::bitflags! {
 ///    The first fault is the cause of the failure.
 /// 2. A closing connection takes no writes, and gives no input to anyone.
 /// 3. A connection that only the loop owns is closing.
-/// 4. Output is given up only with a fault, and then looks like a reset, unless by `abort`.
+/// 4. Output is given up only with a fault. The peer then sees a reset, except after `abort`.
 /// 5. A system error ends sending only: input that has arrived can still be read.
 /// 6. A connection is released once sending is done or has failed, and it has no callbacks.
-/// 7. Once the user has closed or dropped a connection, the peer or the drain timeout is
-///    enough to release it.
+/// 7. Once the user has closed or dropped a connection, it needs no further call from the
+///    user: the peer's close or the drain timeout releases it.
 /// 8. With `pause_when_full`, no data handler is called while the output is full.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Lifecycle {
@@ -144,7 +144,8 @@ pub(super) struct Lifecycle {
     is_closing: bool,
     /// The output has reached the high mark, and has not yet fallen to the low one.
     is_full: bool,
-    /// The kernel repeats a hang-up for ever, so the loop stops watching after the first.
+    /// The kernel has reported a hang-up. It would repeat that for ever, so the loop stops asking
+    /// for hang-ups after the first.
     has_hung_up: bool,
 }
 
@@ -385,7 +386,8 @@ impl Lifecycle {
         self.shows_input() && self.receiving == Receiving::Ended && !self.has_stopped()
     }
 
-    /// Whether the last byte has been sent, or never will be, and no more will be read.
+    /// Whether `on_close` is due: the last byte has been sent or never will be, and no more input
+    /// will be read.
     #[inline]
     pub(super) fn is_over(self) -> bool {
         match self.sending {
@@ -395,7 +397,8 @@ impl Lifecycle {
         }
     }
 
-    /// Whether `Writer::closed` completes. A data handler first gets what came before the end.
+    /// Whether `Writer::closed` completes. While the loop still reads for a data handler it does
+    /// not, so that the handler first gets the input that came before the end.
     pub(super) fn has_ended(self, has_output: bool) -> bool {
         let is_finished = self.has_sent_fin() && (self.is_closing || self.has_input_ended());
         !self.reads_for_callbacks()

@@ -91,12 +91,14 @@ bitflags::bitflags! {
     struct Switches: u8 {
         const CORKED = 1;
         const DEFERS_FLUSH = 1 << 1;
-        /// User code has had the descriptor, and so may have turned on kernel TLS.
+        /// Kernel TLS may be on, because the socket did not come from `accept`, or because user
+        /// code has had its descriptor.
         const MAY_HAVE_TLS = 1 << 2;
     }
 }
 
-/// A server has many idle connections, so this holds only what an idle one needs.
+/// One connection. A server has many idle ones, so this struct holds only what an idle connection
+/// needs. The rest is in `OutBuf` and `Extra`, which are allocated on demand.
 pub(crate) struct Conn {
     // Declared before `socket`, so that it is dropped first.
     registration: Registration,
@@ -119,7 +121,8 @@ pub(crate) struct Conn {
 #[cfg(all(test, target_os = "linux", target_pointer_width = "64"))]
 const _: () = assert!(size_of::<Conn>() <= 104);
 
-/// What most connections need only when they close, if ever.
+/// The state that most connections need only when they close, if ever. It is allocated on first
+/// use.
 struct Extra {
     limits: Cell<Limits>,
     in_buf: RefCell<InBuf>,

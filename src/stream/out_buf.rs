@@ -88,12 +88,13 @@ pub(super) struct OutBuf {
     /// The sent part of the first piece, which stays in memory until the whole piece has gone.
     sent_but_kept: Tally,
     held: Held,
-    /// How much more can be appended without anything else changing.
+    /// How many more bytes `append_quickly` may take: they fit in `tail`, and reach no limit.
     quick_room: usize,
     stall: Option<Stall>,
     /// A send has the older chunks right now. `chunks` has only what was written since.
     is_lent: bool,
-    /// A backlog is not the steady state, so its memory does not go to the spares.
+    /// The socket has been full, or the buffer has held more than `LARGEST_STEADY`. Such a peak is
+    /// unlikely to recur soon, so the buffer's memory is freed instead of going to the spares.
     had_backlog: bool,
 }
 
@@ -195,7 +196,8 @@ impl OutBuf {
         self.chunks.queue.is_empty().then(|| &self.chunks.tail[self.chunks.start..])
     }
 
-    /// Hands out the chunks until `restore_chunks`. They still count, and writes may follow them.
+    /// Hands out the chunks until `restore_chunks`. Their bytes still count in `len`, and writes
+    /// made meanwhile are queued after them.
     pub(super) fn lend_chunks(&mut self) -> Chunks {
         self.is_lent = true;
         self.quick_room = 0;
@@ -325,7 +327,8 @@ impl Spares {
     }
 }
 
-/// The index of the block size for `bytes`. The largest is used only if they would fill it.
+/// The index of the smallest block size that holds `bytes`. The largest size is chosen only if
+/// `bytes` would fill it, so that little of such a block is wasted.
 fn size_class(bytes: usize) -> usize {
     let largest = BLOCK_SIZES.len() - 1;
     let most = largest - usize::from(bytes < BLOCK_SIZES[largest]);

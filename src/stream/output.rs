@@ -110,7 +110,8 @@ impl Conn {
         }
     }
 
-    /// Whether a write should wait for the next turn, which could send it without a copy.
+    /// Whether this turn's `bytes_per_turn` is used up, so that a long write should wait: the next
+    /// turn can send it without a copy. Under the barrier every write is copied, so this is false.
     pub(crate) fn has_reached_turn_cap(&self) -> bool {
         self.allowance() == 0 && !self.has_barrier()
     }
@@ -127,7 +128,7 @@ impl Conn {
         if is_same_turn { self.output.sent_in_last_turn.get() } else { 0 }
     }
 
-    /// Whether the next flush will send, without waiting for the socket or for a commit.
+    /// Whether the next flush will visit this connection, with no barrier to hold its output back.
     pub(super) fn is_flush_coming(&self) -> bool {
         self.output.is_listed.get() && !self.has_barrier()
     }
@@ -289,8 +290,9 @@ impl Conn {
             extra.sent.update(|total| total + sent.bytes as u64);
         }
         if self.state().is_draining() {
-            // The FIN goes first, so that a task which waits for both is woken once. Sending it
-            // can run user code, and the step must follow even if that panics.
+            // Send the FIN before `output_changed`, so that a task which waits for the last byte
+            // and the FIN is woken only once. Sending it can run user code, and `output_changed`
+            // must follow even if that panics.
             scopeguard::defer!(self.output_changed());
             self.send_fin_if_due();
         } else {

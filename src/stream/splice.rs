@@ -19,7 +19,8 @@ use crate::time::{self, Sleep};
 const PIPE_BYTES: usize = 128 << 10;
 /// Below this size, two copies cost less than a pipe's system calls.
 const SMALLEST_SPLICE: usize = 16 << 10;
-/// How long a transfer holds the pipe. A busy one then takes it again, so only idle ones let go.
+/// How long a transfer keeps its reference to the pipe. A busy transfer takes a new one at its next
+/// splice, so the pipe stays closed only while all transfers are idle.
 const HOLD_TIME: Duration = Duration::from_millis(5);
 
 /// The loop's one pipe, which closes when no transfer holds it. It is empty between calls, so

@@ -124,7 +124,8 @@ impl Conn {
         Ok(())
     }
 
-    /// Accepts what fits under the high mark, or what the kernel takes directly.
+    /// A task's write. It waits while the buffer is full. Then it accepts what the kernel takes
+    /// directly, and as much of the rest as fits under the high mark.
     #[inline]
     pub(crate) fn poll_write(
         &self,
@@ -155,8 +156,9 @@ impl Conn {
         Poll::Ready(self.write_some(slices, false))
     }
 
-    /// Accepts a part of `slices`, into a buffer that is not full. A relay's writes are urgent:
-    /// each is all that there was to read, so holding it back would save no send.
+    /// Accepts a part of `slices`, and returns its length. The buffer must not be full. With
+    /// `is_urgent`, even a small write skips the buffer if it can. `copy_bidirectional` sets that:
+    /// each of its writes is all that there was to read, so holding it back would save no send.
     #[inline]
     pub(crate) fn write_some(&self, slices: &[IoSlice<'_>], is_urgent: bool) -> io::Result<usize> {
         self.check_writable()?;
@@ -175,7 +177,8 @@ impl Conn {
             sent = self.send_directly(slices, length)?;
         }
         self.note_write();
-        // If only the turn's cap stopped a long write, the next turn sends more without a copy.
+        // The kernel took all that `bytes_per_turn` let us offer. Do not copy the rest of a long
+        // write: the task offers it again, and the next turn can send it directly.
         let is_capped = room < length && sent.bytes > 0 && sent.stall.is_none();
         let copied = if is_capped { 0 } else { room.min(length - sent.bytes) };
         self.copy_in(slices, sent, copied);
@@ -286,7 +289,8 @@ impl Conn {
         });
     }
 
-    /// Lets `append` add a write to the buffer. `sent` is how a direct send of its start went.
+    /// Calls `append` to add a write to the buffer. `sent` is the result of sending the start of
+    /// that write directly, or the default if no send was made.
     #[inline]
     pub(super) fn queue(&self, sent: Sent, append: impl FnOnce(&mut OutBuf, &Spares)) {
         let (outbox, spares) = (self.el().outbox(), self.spares());

@@ -19,7 +19,8 @@ thread_local! {
     static AT_TURN_START: Cell<Option<RestoreOnPending>> = const { Cell::new(None) };
 }
 
-/// Gives back whatever is spent before the result is dropped.
+/// Returns a guard whose drop gives back all the budget that was spent meanwhile, or `None` if no
+/// budget is left.
 pub(super) fn restore_on_drop() -> Option<RestoreOnPending> {
     match coop::poll_proceed(&mut Context::from_waker(Waker::noop())) {
         Poll::Ready(guard) => Some(guard),

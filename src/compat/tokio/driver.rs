@@ -30,8 +30,8 @@ use super::{budget, nested_poll};
 use crate::event_loop::Handle;
 use crate::tables::tasks::Origin;
 
-/// How long turns may follow each other before tokio polls its own sockets and timers. Left to
-/// itself it does so after 61 task polls, each of which may be a long turn.
+/// The longest *streak*: a run of turns during which tokio does not poll its own sockets and
+/// timers. Left to itself, tokio polls them after 61 task polls, each of which may be a long turn.
 const LONGEST_STREAK: Duration = Duration::from_micros(100);
 /// If input has waited this long for a turn, reads no longer rely on the loop's last poll.
 const STALE_AFTER: Duration = Duration::from_millis(4);
@@ -55,7 +55,11 @@ pub(super) async fn run<F: Future>(
 ) -> io::Result<F::Output> {
     let root = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
     let _guest = el.become_guest(&budget::HOST_BUDGET, nested_poll::signals_every_arrival());
-    let _groups = el.flushes_early().then(|| el.call_before_each_dispatch(groups::before_dispatch));
+    let _groups = if el.flushes_early() {
+        Some(el.call_before_each_dispatch(groups::before_dispatch))
+    } else {
+        None
+    };
     let driver = Rc::new(Driver::new(el, root, origin)?);
     DRIVER.set(Some(Rc::clone(&driver)));
     let serial = el.serial();
@@ -84,7 +88,7 @@ pub(super) async fn run<F: Future>(
     Ok(output)
 }
 
-/// Ready only if the loop cannot go on.
+/// The future of the turn task. It completes, with an error, only if the loop cannot go on.
 fn poll_turn_task(cx: &mut Context<'_>, serial: u32) -> Poll<io::Error> {
     let Some(driver) = current().filter(|driver| driver.el.serial() == serial) else {
         return Poll::Ready(io::Error::other("another thread is running this tokio runtime"));
@@ -107,7 +111,8 @@ impl MainWaker {
         self.flags.load(Relaxed) & Self::WOKEN != 0
     }
 
-    /// Until the next `take_wake`, a wake leaves the root alone. Waking it would cost a poll for I/O.
+    /// Until the next `take_wake`, a wake is recorded but does not wake the root. The root is
+    /// running and will see it, and waking the root would cost tokio another poll for I/O.
     fn hold_wakes(&self) {
         self.flags.fetch_or(Self::ROOT_IS_RUNNING, Relaxed);
     }
@@ -132,13 +137,14 @@ impl Wake for MainWaker {
 /// What the next turn waits for.
 #[derive(Clone, Copy, PartialEq)]
 enum NextTurn {
-    /// An event, for which the root takes the turn, or new work, for which the turn task does.
+    /// An event or new work. The root takes the turn after an event, and the turn task takes it
+    /// after new work.
     Idle,
     /// The tokio tasks that are queued ahead of the turn task.
     Queued,
     /// tokio's poll for I/O, after which the root takes the turn.
     AfterPoll,
-    /// The same, but the caller's future has been woken, and must run before the hooks.
+    /// As `AfterPoll`, but the caller's future has been woken, and must run before the hooks.
     AfterPollAndMain,
 }
 
@@ -190,6 +196,7 @@ impl Driver {
         })
     }
 
+    /// One poll of the root, which takes a turn and polls the caller's future if they are due.
     /// tokio has just polled for I/O, and has run no task since.
     fn poll_root<T>(
         &self,
@@ -205,8 +212,9 @@ impl Driver {
         let takes_turn = match next_turn {
             NextTurn::Idle => self.has_events.get(),
             NextTurn::Queued => false,
-            // One of the loop's timeouts gives up in the turn after its timer. The tasks that
-            // tokio has just woken may bring what it waits for, so they go first.
+            // A timer came due in the last turn. If it belongs to a `timeout`, that may give up in
+            // the next turn. The tasks that tokio has just woken may bring what it waits for, so
+            // they go first.
             _ if self.had_due_timer.take() => {
                 self.queue_turn_task();
                 false
@@ -220,7 +228,8 @@ impl Driver {
             }
         }
         if takes_turn {
-            // New work takes this waker and wakes it.
+            // If the loop no longer has the turn task's waker, new work has woken that task. It is
+            // then queued ahead of the tasks that this turn will wake.
             let is_task_queued = next_turn == NextTurn::Idle && !self.el.clear_idle_host();
             self.is_task_early.set(is_task_queued);
             self.main.hold_wakes();
@@ -230,7 +239,8 @@ impl Driver {
             }
             self.schedule_next_turn(processed)?;
         } else if self.has_events.get() {
-            // The events will not wake the root again, and it must see how long they have waited.
+            // `note_events` has cleared the readiness, so these events will not wake the root
+            // again. It must keep running until a turn takes them, for `allow_for_unseen_input`.
             cx.waker().wake_by_ref();
         }
         Poll::Pending
@@ -247,15 +257,17 @@ impl Driver {
         Ok(())
     }
 
-    /// Futures are about to run ahead of the turn that would report their input. One of them may be
-    /// a tokio timeout that has expired since that input came.
+    /// Makes reads ask the kernel if events have waited long for a turn. Futures are about to run
+    /// ahead of that turn. One may be a tokio timeout that has expired since its input came, and it
+    /// would give up if its read relied on the loop's last poll.
     fn allow_for_unseen_input(&self, now: Instant) {
         if self.has_events.get() && now - self.last_turn_at.get() >= STALE_AFTER {
             self.el.mark_readiness_stale();
         }
     }
 
-    /// The tasks that the last turn woke have run, unless `is_task_early`.
+    /// One poll of the turn task, which takes a turn unless tokio has to poll for I/O first. The
+    /// tasks that the last turn woke have run by now, unless `is_task_early` is set.
     fn poll_task(&self, cx: &mut Context<'_>) -> io::Result<()> {
         self.turn_task.borrow_mut().clone_from(cx.waker());
         if self.is_task_early.take() {
@@ -277,7 +289,8 @@ impl Driver {
 
     fn reason_to_wait_for_tokio(&self, now: Instant) -> Option<NextTurn> {
         let streak_since = self.streak_since.get();
-        // Such a turn most likely only flushes, and the sleep that follows is tokio's poll.
+        // If the last turn was the root's and left no readiness, the next most likely only flushes.
+        // The thread then sleeps in tokio's poll, which ends the streak anyway.
         let ends_streak = self.last_turn_at.get() <= streak_since
             && !self.has_events.get()
             && self.el.is_last_poll_used_up();

@@ -27,7 +27,8 @@ pub(super) struct Groups {
 }
 
 impl Groups {
-    /// Sizes the groups by the cost of the last turn, which with its tasks took `elapsed`.
+    /// Sizes the groups by the time for each descriptor in the last turn. `elapsed` is the time
+    /// since that turn began, so it includes the tasks that it woke, and any sleep since.
     pub(super) fn begin_turn(&self, el: &Handle, elapsed: Duration) {
         if let Some(payload) = self.panic.take() {
             panic::resume_unwind(payload);

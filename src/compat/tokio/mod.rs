@@ -37,7 +37,8 @@ use crate::unwind::{FirstPanic, catch};
 ///
 /// # Panics
 ///
-/// With the cause, if no loop can be made, and where [`block_on`] does.
+/// If no loop can be made, with the cause as the message. It also panics wherever [`block_on`]
+/// does.
 ///
 /// ```
 /// use std::time::Duration;
@@ -110,10 +111,10 @@ pub fn run<F: Future>(future: F) -> F::Output {
 ///
 /// # The manual clock
 ///
-/// A [manual clock](crate::Builder::manual_clock) jumps when neither runtime has a task
-/// to run. tokio keeps its own time, so [hold the clock](Handle::hold_clock) while you
-/// wait for one of its timers or sockets. Either runtime's paused clock jumps over the other's
-/// blocking jobs.
+/// A [manual clock](crate::Builder::manual_clock) jumps when neither runtime has a task to run.
+/// tokio keeps its own time, so [hold the clock](Handle::hold_clock) while you wait for one of its
+/// timers or sockets. Neither aeloop's manual clock nor tokio's paused clock waits for the other
+/// runtime's blocking jobs before it jumps.
 ///
 /// # Nesting
 ///
@@ -168,8 +169,9 @@ pub fn block_on<F: Future>(el: &Handle, future: F) -> F::Output {
 /// tokio's tasks stay on `runtime` afterwards, and go on in the next call.
 ///
 /// Give the runtime [`before_park`] and [`after_unpark`], as the example does. Without them the
-/// bridge cannot tell tokio's work from its sleep. It then counts as [idle](crate::Stats::idle),
-/// and never as a [stall](crate::Work::Tokio), all the time between two turns in which tokio slept.
+/// bridge cannot tell tokio's work from its sleep. If tokio sleeps at all between two turns, the
+/// whole time between them then counts as [idle](crate::Stats::idle), and never as a
+/// [stall](crate::Work::Tokio).
 ///
 /// # Panics
 ///

@@ -1,8 +1,9 @@
 //! The tokio runtime that the bridge builds for itself, and its end.
 //!
-//! Dropping a runtime drops its tasks and then blocks until its blocking jobs have ended. A job
-//! may be waiting for the loop, so the bridge does the two apart, and takes turns while it waits.
-//! tokio cannot say when its threads have gone, so its thread hooks count them.
+//! Dropping a runtime drops its tasks and then blocks until its blocking jobs have ended. A job may
+//! be waiting for the loop, so the bridge shuts the runtime down without blocking, and then waits
+//! for the jobs itself while it takes turns. tokio cannot say when its threads have gone, so its
+//! thread hooks count them.
 
 use std::future::poll_fn;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
@@ -14,10 +15,12 @@ use tokio::runtime::{Builder, Runtime};
 use super::{after_unpark, before_park};
 use crate::event_loop::Handle;
 
-/// How long the threads get to end before the loop takes turns for them. A turn would poll the
-/// tasks that hold tokio's timers, which now panic. Idle threads and short jobs end well within this.
+/// How long the threads get to end before the loop starts to take turns. Turns are a last resort:
+/// they may poll a task that holds one of tokio's timers, which panics once the runtime has shut
+/// down. Idle threads and short jobs end well within this time.
 const WAIT_WITHOUT_TURNS: Duration = Duration::from_millis(100);
-/// tokio does not say when it failed to spawn a thread. One that takes this long to start has failed.
+/// tokio does not say when it failed to spawn a thread. A thread that has not started after this
+/// long is taken to have failed.
 const LONGEST_START: Duration = Duration::from_secs(5);
 
 #[track_caller]

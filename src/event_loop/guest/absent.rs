@@ -1,5 +1,5 @@
-//! What stands in for `guest.rs` in a build without the tokio bridge. No other executor can
-//! then run tasks between the turns, so there is no budget but the loop's own, and every turn polls.
+//! What stands in for `guest.rs` in a build without the tokio bridge. No other executor can then
+//! run tasks between the turns, so there is no budget but the loop's own, and every turn polls.
 
 use std::task::{Context, Poll};
 

@@ -13,11 +13,11 @@ use crate::sys::{EventList, Events, Token};
 #[derive(Default)]
 pub(in crate::event_loop) struct Readiness {
     last_poll: Cell<LastPoll>,
-    /// True under a host that new input wakes, even on a descriptor that was just reported.
+    /// True if new input wakes the host even on a descriptor that the last poll reported.
     pub(super) signals_every_arrival: Cell<bool>,
-    /// The number of a turn before which the host saw no event.
+    /// The number of the present turn, if the host has seen no event since the previous one began.
     pub(super) quiet_turn: Cell<Option<u64>>,
-    /// Goes up whenever sockets may have had input for long without a poll.
+    /// Goes up whenever input may have waited a long time for a poll. See `ReadEpoch`.
     epoch: Cell<u16>,
 }
 
@@ -29,7 +29,8 @@ enum LastPoll {
         token: Token,
         outcome: Outcome,
     },
-    /// These are not followed up, since they share the cost of the extra poll.
+    /// The loop does not track whether these descriptors are emptied, and always makes the extra
+    /// poll. Its cost is small when it is spread over several descriptors.
     #[default]
     Several,
 }
@@ -54,7 +55,8 @@ impl Readiness {
         });
     }
 
-    /// The kernel wakes no host for a change of interest in a descriptor that it has just reported.
+    /// The kernel does not wake the host for a change of interest in a descriptor that it has just
+    /// reported. So after such a change, the loop must make the extra poll.
     pub(in crate::event_loop) fn note_interest_change(&self, registration: &Registration) {
         self.set_outcome(registration, Outcome::Unknown);
     }
@@ -95,8 +97,9 @@ impl Handle {
         if self.core.guest.signals_every_arrival.get() { Events::BOUNDARY } else { Events::empty() }
     }
 
-    /// A read has returned less than there was room for. Unless the poll reported a boundary,
-    /// the socket is now empty.
+    /// A read has returned less than there was room for. The socket is then empty, unless the read
+    /// stopped at urgent data or a FIN. With `BOUNDARY` in the interest the poll would have
+    /// reported those, and the outcome is `Unknown` already.
     #[inline]
     pub(crate) fn note_short_read(&self, registration: &Registration) {
         if registration.interest().contains(Events::BOUNDARY) {
@@ -112,7 +115,8 @@ impl Handle {
         }
     }
 
-    /// Whether all readiness from now on is sure to wake the host.
+    /// Whether nothing that the last poll reported can still be ready. Any readiness is then new,
+    /// and so is sure to wake the host.
     pub(crate) fn is_last_poll_used_up(&self) -> bool {
         match self.core.guest.last_poll.get() {
             LastPoll::Nothing | LastPoll::One { outcome: Outcome::Emptied, .. } => true,
@@ -121,8 +125,9 @@ impl Handle {
         }
     }
 
-    /// Whether the host's wait can stand in for this turn's poll. That takes a turn with nothing
-    /// left to run, because timeouts count on a real poll before they give up.
+    /// Whether this turn can skip its poll, and leave that to the host's wait. The turn must have
+    /// no work ready and no timer due, because a `timeout` relies on a real poll before it gives
+    /// up.
     #[inline]
     pub(in crate::event_loop) fn leaves_poll_to_host(&self) -> bool {
         self.core.guest.quiet_turn.get() == Some(self.turns())

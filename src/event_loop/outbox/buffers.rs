@@ -86,7 +86,8 @@ impl Outbox {
         result
     }
 
-    /// The buffers that streams keep for reuse. Their type is defined in a layer above this one.
+    /// The buffers that streams keep for reuse. They are stored as `Any` because their type is
+    /// defined in `stream`, which this layer must not import.
     #[inline]
     pub(crate) fn spares<T: Any + Default>(&self) -> &T {
         let spares = self.spares.get_or_init(|| Box::new(T::default()));

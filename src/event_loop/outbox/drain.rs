@@ -36,13 +36,15 @@ impl Outbox {
         if self.unsent() == 0 {
             return false;
         }
-        // Held output can leave only if some of the user's work may yet make the hooks commit.
+        // Output that the barrier holds can leave only after a round of hooks commits. Once a round
+        // has refused, only a timer or task of the user's can change that.
         let may_commit =
             !el.is_closed() && (el.timers().has_user_timers() || el.tasks().has_work());
         !self.barrier.is_held.get() || may_commit
     }
 
-    /// Takes turns until a whole one neither has output nor sends any.
+    /// Takes turns until `deadline`, or until a turn begins and ends with no output that may yet be
+    /// sent, and sends nothing.
     pub(in crate::event_loop) fn drain(
         &self,
         el: &Handle,

@@ -18,7 +18,8 @@ const FEWEST_UPDATES: usize = 16;
 #[derive(Default)]
 pub(crate) struct Holders {
     ranking: RefCell<Ranking>,
-    /// How many more updates the ranking takes. Zero means that there is none.
+    /// How many more updates the ranking takes before it is thrown away. Zero means that there is
+    /// no ranking.
     updates_left: Cell<usize>,
 }
 

@@ -12,11 +12,12 @@ use crate::event_loop::turn::take_current;
 use crate::event_loop::{Handle, Source};
 use crate::sys::Events;
 
-/// Each connection, after the number of the turn in which it was last read.
+/// Pairs of the number of the turn in which a connection was last read, and that connection.
 pub(super) type Resumed = RefCell<VecDeque<(u64, Weak<dyn Source>)>>;
 
 impl Outbox {
-    /// This does not keep the loop awake. If the connection has input, its event does.
+    /// Lists a connection for `read_resumed`. This does not keep the loop awake: if the connection
+    /// has input, its readable event ends the wait.
     pub(crate) fn add_resumed(&self, source: Weak<dyn Source>, last_read: u64) {
         self.resumed.borrow_mut().push_back((last_read, source));
     }

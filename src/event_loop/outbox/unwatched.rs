@@ -32,7 +32,8 @@ impl Outbox {
         !self.unwatched.borrow().is_empty()
     }
 
-    /// For a turn that runs no timers, and would leave these connections waiting for theirs.
+    /// Registers all the unwatched sockets now. A turn that runs no timers calls this, because the
+    /// timers that would register them cannot fire in it.
     #[cold]
     pub(in crate::event_loop) fn watch_unwatched(&self) {
         let sources: Vec<_> = self.unwatched.borrow().iter().map(|(_, it)| it.clone()).collect();
