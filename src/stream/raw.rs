@@ -83,7 +83,11 @@ impl Conn {
             self.spend_budget().await;
             self.send_without_delay();
             self.check_writable()?;
-            if let Some(flushed) = self.flushed()? {
+            // What the barrier holds now was written after this call began. Waiting for that too
+            // would never end while a handler writes in every turn.
+            if self.sendable() > 0
+                && let Some(flushed) = self.flushed()?
+            {
                 flushed.await?;
                 continue;
             }

@@ -1,6 +1,7 @@
 //! Asks the kernel why a descriptor is reported as ready while its calls would block.
 
 use std::os::fd::{BorrowedFd, RawFd};
+use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{ioctl_fionread, retry_on_intr};
@@ -21,4 +22,12 @@ pub(crate) fn has_only_error(fd: RawFd, interest: Events) -> bool {
 pub(crate) fn unread_bytes(fd: RawFd) -> usize {
     // SAFETY: the number is that of a registered descriptor, and FIONREAD changes nothing.
     ioctl_fionread(unsafe { BorrowedFd::borrow_raw(fd) }).unwrap_or(0) as usize
+}
+
+/// Whether the descriptor has no room for output, and no error either.
+#[cold]
+pub(crate) fn is_full(fd: RawFd) -> bool {
+    // SAFETY: the number is of a registered descriptor, and the call changes nothing about it.
+    let fd = unsafe { BorrowedFd::borrow_raw(fd) };
+    super::fd::wait(fd, Events::WRITE, Duration::ZERO).is_ok_and(|events| events.is_empty())
 }

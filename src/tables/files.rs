@@ -119,6 +119,10 @@ impl<S: Clone> Files<S> {
         &self.entries[slot].source
     }
 
+    pub(crate) fn fd_in(&self, slot: usize) -> RawFd {
+        self.entries[slot].fd
+    }
+
     #[inline]
     fn entry(&mut self, token: Token) -> Option<&mut Entry<S>> {
         self.entries.get_mut(token.index()).filter(|entry| entry.token == token)

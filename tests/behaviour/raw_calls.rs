@@ -5,7 +5,7 @@
 mod example;
 
 use std::io::{self, ErrorKind, Write};
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::rc::Rc;
 
 use aeloop::net::UnixStream;
@@ -98,6 +98,51 @@ fn a_write_waits_for_the_barrier_even_with_nothing_ahead_of_it() {
         el.block_on(write).unwrap().unwrap();
         assert_eq!(available(&peer), b"reply");
     });
+}
+
+#[test]
+fn a_write_under_the_barrier_does_not_wait_for_what_later_turns_write() {
+    each_builder(|builder| {
+        let el = builder.output_barrier(true).build().unwrap();
+        let (stream, peer) = local_stream();
+        let stream = Rc::new(stream);
+        stream.writer().write_all(b"first ").unwrap();
+        let write = spawn_write(&stream, b"raw ");
+        el.turn().unwrap();
+        el.after_sleep(move |_| stream.writer().write_all(b"later").unwrap());
+        el.turn().unwrap();
+        assert!(write.is_finished());
+        el.turn().unwrap();
+        assert_eq!(available(&peer), b"first raw later");
+    });
+}
+
+#[test]
+fn a_closure_that_writes_until_it_would_block_is_called_whenever_there_is_room() {
+    for is_async in [false, true] {
+        each_builder(move |builder| {
+            // A throttle would end by a timer, and this clock stands still.
+            let el = builder.manual_clock(true).build().unwrap();
+            let (ours, peer) = unix_pair();
+            let write_until_full = |socket: BorrowedFd<'_>| -> io::Result<()> {
+                loop {
+                    rustix::io::write(socket, &[0; 16 << 10])?;
+                }
+            };
+            spawn(async move {
+                if is_async {
+                    let io = aeloop::io::Async::new(ours)?;
+                    io.write_with(|socket| write_until_full(socket.as_fd())).await
+                } else {
+                    UnixStream::from_std(ours)?.write_with(write_until_full).await
+                }
+            });
+            for round in 0..60 {
+                el.run_until_idle().unwrap();
+                assert!(!available(&peer).is_empty(), "round {round}");
+            }
+        });
+    }
 }
 
 #[test]

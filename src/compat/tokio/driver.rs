@@ -83,6 +83,7 @@ pub(super) async fn run<F: Future>(
         },
     })
     .await?;
+    driver.groups.resume_panic();
     driver.stretch.end(el);
     el.flush_as_guest();
     Ok(output)

@@ -27,12 +27,16 @@ pub(super) struct Groups {
 }
 
 impl Groups {
-    /// Sizes the groups by the time for each descriptor in the last turn. `elapsed` is the time
-    /// since that turn began, so it includes the tasks that it woke, and any sleep since.
-    pub(super) fn begin_turn(&self, el: &Handle, elapsed: Duration) {
+    pub(super) fn resume_panic(&self) {
         if let Some(payload) = self.panic.take() {
             panic::resume_unwind(payload);
         }
+    }
+
+    /// Sizes the groups by the time for each descriptor in the last turn. `elapsed` is the time
+    /// since that turn began, so it includes the tasks that it woke, and any sleep since.
+    pub(super) fn begin_turn(&self, el: &Handle, elapsed: Duration) {
+        self.resume_panic();
         let dispatched = self.dispatched.take() as u128;
         // Under a manual clock, runs must repeat exactly.
         if dispatched > 0 && !el.clock().is_manual() {

@@ -15,7 +15,7 @@ use std::rc::Weak;
 use std::time::Duration;
 
 use super::Registration;
-use crate::sys::Events;
+use crate::sys::{self, Events};
 use crate::tables::timers::Key;
 
 /// How long the throttles of one descriptor last, in milliseconds. The last length repeats.
@@ -125,6 +125,11 @@ impl Registration {
         let in_a_row = record.in_a_row(directions).saturating_add(1);
         record.set_in_a_row(directions, in_a_row);
         if in_a_row >= cause.threshold() {
+            let fd = self.el.core.files.borrow().fd_in(self.slot.get() as usize);
+            if directions == Events::WRITE && sys::false_report::is_full(fd) {
+                // The report was true: the user's closure wrote until the room had gone.
+                return self.note_progress(directions);
+            }
             record.stuck |= directions;
             match &mut record.throttle {
                 Some(throttle) if throttle.timer.is_some() => throttle.count_false_edge(directions),
