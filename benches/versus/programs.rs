@@ -33,6 +33,14 @@ fn run(command: &mut Command) -> Result<(), String> {
 
 fn cargo(arguments: &str) -> Result<(), String> {
     let mut cargo = Command::new(env!("CARGO"));
+    // `cargo bench` sets these for this program. ring's build script watches them, so passing
+    // them on would rebuild ring here, and again in the next `cargo bench`.
+    for (name, _) in env::vars_os() {
+        let text = name.to_string_lossy();
+        if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
+            cargo.env_remove(&name);
+        }
+    }
     cargo.current_dir(env!("CARGO_MANIFEST_DIR")).args(arguments.split(' '));
     run(cargo.args(["--release", "--target-dir"]).arg(target_folder()))
 }
