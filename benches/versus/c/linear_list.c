@@ -16,11 +16,16 @@ struct timer {
     struct timer *next;
 };
 
-struct aeEventLoop {
+struct list_loop {
+    aeEventLoop header;
     int queue;
     long long next_id;
     struct timer *newest;
 };
+
+static struct list_loop *list_of(aeEventLoop *el) {
+    return (struct list_loop *)el;
+}
 
 static long long now_us(void) {
     struct timespec now;
@@ -29,22 +34,24 @@ static long long now_us(void) {
 }
 
 aeEventLoop *aeCreateEventLoop(int setsize) {
-    aeEventLoop *el = calloc(1, sizeof *el);
-    CHECK(el && (el->queue = epoll_create1(EPOLL_CLOEXEC)) >= 0);
-    return el;
+    struct list_loop *list = calloc(1, sizeof *list);
+    CHECK(list && (list->queue = epoll_create1(EPOLL_CLOEXEC)) >= 0);
+    return &list->header;
 }
 
 long long aeCreateTimeEvent(aeEventLoop *el, long long milliseconds, aeTimeProc *proc, void *data,
                             aeEventFinalizerProc *finalizer) {
     struct timer *timer = malloc(sizeof *timer);
     CHECK(timer && !finalizer);
-    *timer = (struct timer){el->next_id++, now_us() + milliseconds * 1000, proc, data, el->newest};
-    el->newest = timer;
+    struct list_loop *list = list_of(el);
+    long long due_us = now_us() + milliseconds * 1000;
+    *timer = (struct timer){list->next_id++, due_us, proc, data, list->newest};
+    list->newest = timer;
     return timer->id;
 }
 
 int aeDeleteTimeEvent(aeEventLoop *el, long long id) {
-    struct timer *timer = el->newest;
+    struct timer *timer = list_of(el)->newest;
     while (timer && timer->id != id) {
         timer = timer->next;
     }
@@ -57,7 +64,7 @@ int aeDeleteTimeEvent(aeEventLoop *el, long long id) {
 
 static void wait_for_nearest(aeEventLoop *el) {
     long long nearest_us = LLONG_MAX;
-    for (struct timer *timer = el->newest; timer; timer = timer->next) {
+    for (struct timer *timer = list_of(el)->newest; timer; timer = timer->next) {
         if (timer->id != AE_DELETED_EVENT_ID && timer->due_us < nearest_us) {
             nearest_us = timer->due_us;
         }
@@ -65,7 +72,7 @@ static void wait_for_nearest(aeEventLoop *el) {
     CHECK(nearest_us != LLONG_MAX);
     long long wait_us = nearest_us - now_us();
     struct epoll_event event;
-    epoll_wait(el->queue, &event, 1, wait_us > 0 ? (wait_us + 999) / 1000 : 0);
+    epoll_wait(list_of(el)->queue, &event, 1, wait_us > 0 ? (wait_us + 999) / 1000 : 0);
 }
 
 /* A timer that a callback creates goes in front of the walk, so it waits for the next pass. */
@@ -73,7 +80,7 @@ int aeProcessEvents(aeEventLoop *el, int flags) {
     wait_for_nearest(el);
     int ran = 0;
     long long now = now_us();
-    for (struct timer **link = &el->newest, *timer; (timer = *link);) {
+    for (struct timer **link = &list_of(el)->newest, *timer; (timer = *link);) {
         if (timer->id == AE_DELETED_EVENT_ID) {
             *link = timer->next;
             free(timer);
