@@ -236,9 +236,7 @@ impl Handle {
     #[inline]
     fn discard_outcome(&self, outcome: Outcome, origin: Origin) {
         let payload = match outcome {
-            Outcome::Returned(task) => {
-                catch(|| task.recycle(None, &self.tasks().table.cache)).err()
-            }
+            Outcome::Returned(task) => catch(|| self.tasks().recycle(task)).err(),
             Outcome::Panicked(payload) => Some(payload),
             Outcome::Cancelled => None,
         };

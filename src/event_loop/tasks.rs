@@ -19,7 +19,7 @@ use crate::pool::{Pool, Purpose};
 use crate::registry::{Inbox, Posted};
 use crate::tables::clock::Nanos;
 use crate::tables::host::Host;
-use crate::tables::tasks::{self, BoxTask, Origin, Outcome, TaskTable};
+use crate::tables::tasks::{BoxTask, Origin, Outcome, TaskTable};
 
 /// A position that the run queue has yet to reach. See `Tasks::mark_queue`.
 #[derive(Clone, Copy)]
@@ -91,9 +91,10 @@ impl Tasks {
         self.table.poll_join(slot, waker)
     }
 
-    #[inline(always)]
-    pub(crate) fn take_output<T: 'static>(&self, task: BoxTask) -> T {
-        tasks::output(task, &self.table.cache).expect("the task holds its output")
+    /// Keeps a finished task's allocation for a later one.
+    #[inline]
+    pub(crate) fn recycle(&self, task: BoxTask) {
+        task.recycle(&self.table.cache);
     }
 
     /// Detaches a task, so that nobody will take its outcome. If the task has finished already,

@@ -1,10 +1,11 @@
 //! Waiting for a task's outcome.
 
 use std::any::Any;
+use std::marker::PhantomData;
 use std::pin::Pin;
 use std::sync::{Mutex, PoisonError};
 use std::task::{Context, Poll, ready};
-use std::{error, fmt, io};
+use std::{error, fmt, io, ptr};
 
 use futures_core::FusedFuture;
 
@@ -32,20 +33,29 @@ const JOINED: usize = usize::MAX;
 pub struct JoinHandle<T> {
     el: Handle,
     pub(super) slot: usize,
-    /// Takes the output out of the finished task. It is instantiated at the spawn, for the task's
-    /// exact output type: `T` may since have been coerced to a supertype, which a downcast would
-    /// not recognise.
-    take_output: fn(&Handle, BoxTask) -> T,
-}
-
-impl<T: 'static> JoinHandle<T> {
-    #[inline]
-    pub(super) fn new(el: Handle, slot: usize) -> Self {
-        Self { el, slot, take_output: |el, task| el.tasks().take_output(task) }
-    }
+    output: PhantomData<fn() -> T>,
 }
 
 impl<T> JoinHandle<T> {
+    /// The task in `slot` must have the output type `T`. `take_output` relies on that.
+    #[inline]
+    pub(super) fn new(el: Handle, slot: usize) -> Self {
+        Self { el, slot, output: PhantomData }
+    }
+
+    /// `task` is this handle's own. A downcast would not do, because the handle may have been
+    /// coerced to a supertype of the output, which has another `TypeId`.
+    #[inline]
+    #[allow(unsafe_code)]
+    fn take_output(&self, mut task: BoxTask) -> T {
+        let stored = ptr::from_mut(task.as_mut().output()).cast::<Option<T>>();
+        // SAFETY: a slot is not reused while it has a handle, so this is the task that was spawned
+        // with this handle. Its output type is therefore `T` or a subtype, with the same layout.
+        let output = unsafe { &mut *stored }.take();
+        self.el.tasks().recycle(task);
+        output.expect("the task holds its output")
+    }
+
     /// Cancels the task: it is not polled again, and the loop drops its future in
     /// place of the next poll. A task that has finished keeps its outcome.
     pub fn abort(&self) {
@@ -78,7 +88,7 @@ impl<T: 'static> Future for JoinHandle<T> {
         let outcome = ready!(self.el.tasks().poll_join(self.slot, cx.waker()));
         self.slot = JOINED;
         Poll::Ready(match outcome {
-            Outcome::Returned(task) => Ok((self.take_output)(&self.el, task)),
+            Outcome::Returned(task) => Ok(self.take_output(task)),
             Outcome::Panicked(payload) => Err(JoinError { panic: Some(Mutex::new(payload)) }),
             Outcome::Cancelled => Err(JoinError { panic: None }),
         })

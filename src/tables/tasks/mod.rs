@@ -13,7 +13,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
-pub(crate) use stage::{BoxTask, output};
+pub(crate) use stage::BoxTask;
 use table::{Slot, Slots, State};
 pub(crate) use waker::{Address, is_task_waker, replace_running};
 

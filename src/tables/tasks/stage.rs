@@ -19,9 +19,11 @@ pub(crate) type BoxTask = Pin<Box<dyn Task>>;
 pub(crate) trait Task {
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()>;
 
-    /// Moves the output into `target`, an `Option` of the output's type, or else drops it.
-    /// The allocation is kept for another task of this type.
-    fn recycle(self: Pin<Box<Self>>, target: Option<&mut dyn Any>, cache: &AllocationCache);
+    /// The `Option` that holds the output of a finished task.
+    fn output(self: Pin<&mut Self>) -> &mut dyn Any;
+
+    /// Drops an output that was not taken, and keeps the allocation for another task of this type.
+    fn recycle(self: Pin<Box<Self>>, cache: &AllocationCache);
 }
 
 pin_project_lite::pin_project! {
@@ -103,15 +105,8 @@ pub(super) fn holding(payload: Payload) -> BoxTask {
 }
 
 #[cold]
-pub(super) fn payload(holder: BoxTask) -> Option<Payload> {
-    output(holder, &AllocationCache::default())
-}
-
-#[inline]
-pub(crate) fn output<T: 'static>(task: BoxTask, cache: &AllocationCache) -> Option<T> {
-    let mut output = None;
-    task.recycle(Some(&mut output), cache);
-    output
+pub(super) fn payload(mut holder: BoxTask) -> Option<Payload> {
+    holder.as_mut().output().downcast_mut().and_then(Option::take)
 }
 
 impl<F: Future + 'static> Task for Stage<F> {
@@ -123,12 +118,16 @@ impl<F: Future + 'static> Task for Stage<F> {
         Poll::Ready(())
     }
 
-    fn recycle(mut self: Pin<Box<Self>>, target: Option<&mut dyn Any>, cache: &AllocationCache) {
+    fn output(self: Pin<&mut Self>) -> &mut dyn Any {
+        match self.project() {
+            StageProjection::Done { output } => output,
+            StageProjection::Running { .. } => unreachable!("the task has finished"),
+        }
+    }
+
+    fn recycle(mut self: Pin<Box<Self>>, cache: &AllocationCache) {
         if let StageProjection::Done { output } = self.as_mut().project() {
-            match target.and_then(|target| target.downcast_mut()) {
-                Some(target) => *target = output.take(),
-                None => *output = None,
-            }
+            *output = None;
             cache.0.borrow_mut().keep(self);
         }
     }

@@ -124,23 +124,24 @@ impl<A> TimerTable<A> {
         let Some(entry) = self.entry(key) else { return false };
         match &mut entry.state {
             State::PushedBack { deadline: old } if *old <= deadline => *old = deadline,
+            &mut State::Armed { deadline: old } if old <= deadline => {
+                entry.state = State::PushedBack { deadline };
+                if self.moves_in_batches {
+                    self.pushed_back.add(key.slot(), old);
+                }
+            }
             _ => self.change_deadline(key, deadline),
         }
         true
     }
 
+    /// Every reset but the common one, which pushes an armed timer back.
     #[inline(never)]
     fn change_deadline(&mut self, key: Key, deadline: u64) {
         let state = &mut self.entries[key.slot()].state;
         match *state {
             State::Running { .. } => *state = State::Running { reset_to: Some(deadline) },
             State::Due => self.arm(key, deadline),
-            State::Armed { deadline: old } if old <= deadline => {
-                *state = State::PushedBack { deadline };
-                if self.moves_in_batches {
-                    self.pushed_back.add(key.slot, old);
-                }
-            }
             State::Armed { .. } | State::PushedBack { .. } => {
                 self.heap.remove(key.slot());
                 self.arm(key, deadline);
@@ -156,7 +157,7 @@ impl<A> TimerTable<A> {
     /// When the next pass has something to do.
     pub(crate) fn next_deadline(&mut self) -> Option<u64> {
         let timer = self.first_deadline(u64::MAX);
-        match self.pushed_back.next_batch_at(self.entries.capacity()) {
+        match self.pushed_back.next_batch_at() {
             Some(batch) => Some(batch.min(timer.unwrap_or(u64::MAX))),
             None => timer,
         }
@@ -200,7 +201,7 @@ impl<A> TimerTable<A> {
 
     /// Whether pushed-back timers are waiting to be moved, and so may hide some that are due.
     pub(crate) fn has_batch_due(&self, now: u64) -> bool {
-        self.pushed_back.next_batch_at(self.entries.capacity()).is_some_and(|time| time <= now)
+        self.pushed_back.next_batch_at().is_some_and(|time| time <= now)
     }
 
     /// Takes the timers that are due at `now` out of the heap, for `start_next`.
