@@ -245,7 +245,7 @@ fn the_descriptor_tables_give_memory_back_after_a_peak() {
                 (0..4000).map(|_| el.watch(ready.try_clone().unwrap()).unwrap()).collect();
             watches.iter().for_each(|watch| watch.on_readable(|_, _, _| {}).unwrap());
             assert_eq!(el.turn().unwrap(), 4000);
-            // Without `FILES`, they all go on the muted list.
+            // Without `FILES`, they are all disabled.
             el.process_events(aeloop::Flags::TASKS | aeloop::Flags::DONT_WAIT).unwrap();
             watches.into_iter().for_each(|watch| watch.remove());
             el.turn().unwrap();

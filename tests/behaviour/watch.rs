@@ -270,7 +270,7 @@ fn a_descriptor_closed_before_its_removal_disturbs_no_other_watch() {
             assert!((0..3).all(|_| el.turn().unwrap() == 0));
             let controls = el.stats().control_calls;
             el.process_events(aeloop::Flags::TASKS | aeloop::Flags::DONT_WAIT).unwrap();
-            assert_eq!(el.stats().control_calls, controls, "it was muted for another's event");
+            assert_eq!(el.stats().control_calls, controls, "it was disabled for another's event");
             next.remove();
         }
     });

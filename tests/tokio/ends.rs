@@ -22,8 +22,8 @@ fn the_last_output_is_committed_and_sent_before_the_call_returns() {
         assert_eq!(available(&peer), b"one");
 
         block_on(&el, async {
-            let farewell = on_drop(with!(writer => move || writer.write_all(b" three").unwrap()));
-            on_tokio(async move { (pending::<()>().await, farewell).0 });
+            let last_write = on_drop(with!(writer => move || writer.write_all(b" three").unwrap()));
+            on_tokio(async move { (pending::<()>().await, last_write).0 });
             writer.write_all(b"two").unwrap();
         });
         assert_eq!(available(&peer), b"two three");
