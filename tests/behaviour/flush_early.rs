@@ -179,15 +179,19 @@ fn pipelines_and_fan_outs_keep_their_batching() {
 }
 
 #[test]
-fn replies_stop_waiting_where_that_saves_no_send_and_wait_again_where_it_does() {
+fn after_a_slow_handler_replies_stop_waiting_for_a_while_unless_that_wastes_sends() {
     each_builder(|builder| {
         let el = early_loop(builder);
         let all: Vec<_> = (0..8).map(|_| writer()).collect();
         let one_each = |task, _| task..task + 1;
-        assert_eq!(sends_in(&el, 1, (8, us(0)), &all, one_each), (8, 0));
-        sends_in(&el, 30, (8, us(0)), &all, one_each);
-        assert_eq!(sends_in(&el, 1, (8, us(0)), &all, one_each), (8, 7));
+        let quick_turn = || sends_in(&el, 1, (8, us(0)), &all, one_each);
+        let slow_turn = || sends_in(&el, 1, (8, ms(2)), &all, one_each);
+        assert_eq!(sends_in(&el, 30, (8, us(0)), &all, one_each), (240, 0));
+        assert_eq!((slow_turn(), quick_turn()), ((8, 7), (8, 7)));
+        el.advance(ms(100));
+        assert_eq!(quick_turn(), (8, 0));
 
+        slow_turn();
         sends_in(&el, 1, (8, us(0)), &all, |_, count| 0..count);
         assert_eq!(sends_in(&el, 1, (8, us(0)), &all, |_, count| 0..count), (8, 0));
     });

@@ -3,13 +3,13 @@
 //! Holding a reply until step 2 saves a send only if more is written to the same socket in the
 //! same turn. An early send that turns out not to be the socket's last is therefore *wasted*.
 //! The loop keeps an account of that. Each send earns one credit, and each wasted one costs
-//! twenty. The balance decides how long output must wait:
+//! twenty. The balance decides how long output must wait, for each listed socket: 20 µs, or
+//! 200 µs while the balance is negative, as when many handlers write to the same sockets.
 //!
-//! | Balance | Typical cause | Wait, for each listed socket |
-//! |---|---|---|
-//! | covers this turn's early sends, were they all wasted | one reply for each request | none |
-//! | too small for that | a new loop, or a wide fan-out | 20 µs |
-//! | negative | many handlers write to the same sockets | 200 µs |
+//! That rule cannot foresee a handler that is slow only now and then. So for a while after a long
+//! wait, output does not wait at all, as far as the balance would cover the waste. Quick handlers
+//! alone never cause that, because sending between them costs CPU time even if no send is wasted:
+//! each reply then has to wake its client.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -28,6 +28,11 @@ const WAIT_PER_SOCKET_IN_DEBT: Nanos = 200_000;
 const WASTE_PRICE: isize = 20;
 /// The balance covers at most this many sends, which bounds the waste when the load changes.
 const MAX_COVERED: isize = 64;
+/// Output that is overdue by this much has waited for a slow handler.
+const LONG_WAIT: Nanos = 500_000;
+/// After a long wait, output leaves at once for this many times as long, up to `LONGEST_HURRY`.
+const HURRY_FACTOR: Nanos = 10;
+const LONGEST_HURRY: Nanos = 100_000_000;
 
 #[derive(Default)]
 pub(super) struct EarlyFlush {
@@ -38,18 +43,27 @@ pub(super) struct EarlyFlush {
     /// repeated address means a wasted send.
     senders: RefCell<Vec<usize>>,
     balance: Cell<isize>,
+    /// Until this time, output that the balance covers does not wait.
+    hurry_until: Cell<Nanos>,
 }
 
 impl EarlyFlush {
     fn is_due(&self, listed: usize, clock: &Clock) -> bool {
-        let at_risk = self.senders.borrow().len() + listed;
-        if at_risk as isize <= self.balance.get() / WASTE_PRICE {
-            return true;
-        }
+        let now = clock.now();
         let wait = if self.balance.get() < 0 { WAIT_PER_SOCKET_IN_DEBT } else { WAIT_PER_SOCKET };
         // Writes read no clock, so output is taken to be as old as the last poll or early flush.
         let since = clock.cached().max(self.flushed_at.get());
-        clock.now() - since >= wait * listed as Nanos
+        let Some(overdue) = (now - since).checked_sub(wait * listed as Nanos) else {
+            let at_risk = self.senders.borrow().len() + listed;
+            let is_covered = at_risk as isize <= self.balance.get() / WASTE_PRICE;
+            return is_covered && now < self.hurry_until.get();
+        };
+        if overdue >= LONG_WAIT {
+            let left = self.hurry_until.get().saturating_sub(now);
+            let hurry = left.saturating_add(overdue.saturating_mul(HURRY_FACTOR));
+            self.hurry_until.set(now.saturating_add(hurry.min(LONGEST_HURRY)));
+        }
+        true
     }
 
     /// Settles the account for one turn. `early` says how many of its sends were early.
