@@ -85,14 +85,14 @@ mod mask {
     }
 
     /// Takes the signal if it is pending, without waiting.
-    #[cfg(not(target_os = "openbsd"))]
+    #[cfg(not(any(target_os = "openbsd", target_os = "illumos")))]
     pub(super) fn discard_pending() {
         // SAFETY: all zeros is a valid time, and the call allows a null pointer for its details.
         unsafe { libc::sigtimedwait(&only_sigpipe(), std::ptr::null_mut(), &mem::zeroed()) };
     }
 
-    /// OpenBSD has no `sigtimedwait`.
-    #[cfg(target_os = "openbsd")]
+    /// OpenBSD has no `sigtimedwait`, and the `libc` crate does not declare that of illumos.
+    #[cfg(any(target_os = "openbsd", target_os = "illumos"))]
     pub(super) fn discard_pending() {
         if is_pending() {
             // SAFETY: both pointers are to live values.
