@@ -2,9 +2,9 @@
 
 use std::future::poll_fn;
 use std::io::ErrorKind;
-use std::net::{self, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{self, SocketAddr};
 
-use aeloop::net::{TcpListener, TcpSocket, TcpStream, UnixListener, UnixStream};
+use aeloop::net::{TcpListener, TcpStream, UnixListener, UnixStream};
 use aeloop::spawn;
 use futures::FutureExt;
 
@@ -16,6 +16,7 @@ fn server(address: &str) -> (net::TcpListener, SocketAddr) {
     (listener, address)
 }
 
+#[cfg(not(target_os = "openbsd"))]
 fn has_ipv6() -> bool {
     net::TcpListener::bind("[::1]:0").is_ok()
 }
@@ -157,6 +158,10 @@ fn accepted_streams_have_their_options_even_if_they_were_queued_before_from_std(
 #[cfg(not(target_os = "openbsd"))]
 #[test]
 fn an_ipv6_socket_takes_ipv4_only_if_it_is_not_only_v6() {
+    use std::net::{Ipv4Addr, Ipv6Addr};
+
+    use aeloop::net::TcpSocket;
+
     if !has_ipv6() {
         // The test harness would capture `eprintln!`, but does not capture a direct write.
         let notice = b"skipped the dual-stack test: this machine has no IPv6 loopback address\n";
