@@ -184,6 +184,11 @@ fn a_dropped_adopted_socket_discards_an_upload_from_the_start() {
         el.turn().unwrap();
         let (ours, peer) = tcp_pair();
         ours.set_nonblocking(true).unwrap();
+        // The peer's window must be shut too, or a late acknowledgement could empty the queue.
+        for _ in 0..3 {
+            fill(&ours);
+            std::thread::sleep(ms(50));
+        }
         fill(&ours);
         drop(TcpStream::from_std(ours).unwrap());
         (&peer).write_all(b"upload").unwrap();

@@ -188,6 +188,23 @@ fn a_loop_that_is_dropped_before_or_meanwhile_is_named_as_the_cause() {
 }
 
 #[test]
+fn a_loop_that_is_dropped_straight_after_an_empty_turn_is_named_as_the_cause() {
+    each_loop(|el| {
+        let handle = el.handle();
+        let drops_it = async {
+            let_the_loop_sleep().await;
+            // The end of the last `Remote` brings a turn that has nothing to run.
+            drop(el.remote());
+            tokio::task::yield_now().await;
+            drop(el);
+            pending::<()>().await;
+        };
+        let message = panic_text(|| block_on(&handle, drops_it));
+        assert!(message.contains("shut down"), "{message}");
+    });
+}
+
+#[test]
 fn it_makes_its_loop_current_among_several() {
     each_loop(|el| {
         let other = EventLoop::new().unwrap();

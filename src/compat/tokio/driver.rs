@@ -318,7 +318,8 @@ impl Driver {
 
     fn schedule_next_turn(&self, processed: usize) -> io::Result<()> {
         let parks_when_idle = self.parks_when_idle.take().filter(|_| processed == 0);
-        let timeout = if self.el.is_guest_busy() {
+        // A loop that was dropped meanwhile raises no event. Its next turn returns the error.
+        let timeout = if self.el.is_closed() || self.el.is_guest_busy() {
             Some(Duration::ZERO)
         } else if self.el.clock().is_manual() {
             self.jump_once_idle(parks_when_idle)

@@ -32,9 +32,14 @@ mod options {
 
     fn next_ttl(peer: &net::UdpSocket) -> c_int {
         let mut control = [0_u64; 8];
-        // SAFETY: the message points only to `control`, where the kernel writes one `int`.
+        // qemu-user skips a receive that has no buffer.
+        let mut payload = [0_u8; 1];
+        let mut buffer = libc::iovec { iov_base: payload.as_mut_ptr().cast(), iov_len: 1 };
+        // SAFETY: the message points only to `payload`, and to `control`, where the kernel writes
+        // one `int`.
         unsafe {
             let mut message: libc::msghdr = mem::zeroed();
+            (message.msg_iov, message.msg_iovlen) = (&raw mut buffer, 1);
             (message.msg_control, message.msg_controllen) = (control.as_mut_ptr().cast(), 64);
             assert!(libc::recvmsg(peer.as_raw_fd(), &mut message, 0) >= 0);
             libc::CMSG_DATA(libc::CMSG_FIRSTHDR(&message)).cast::<c_int>().read_unaligned()
