@@ -86,10 +86,15 @@ fn its_loop_flushes_early() {
 #[test]
 fn it_panics_with_the_cause_if_no_loop_can_be_made() {
     in_child_process(|| {
-        let limit = libc::rlimit { rlim_cur: 3, rlim_max: 3 };
-        // SAFETY: the pointer is valid for the call.
-        assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &limit) }, 0);
+        let set_limit = |descriptors| {
+            let limit = libc::rlimit { rlim_cur: descriptors, rlim_max: 64 };
+            // SAFETY: the pointer is valid for the call.
+            assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &limit) }, 0);
+        };
+        set_limit(3);
         let text = panic_text(|| aeloop::run(async {}));
+        // The leak sanitizer opens files as the process exits.
+        set_limit(64);
         assert!(text.contains("cannot make an event loop: Too many open files"), "{text}");
     });
 }
