@@ -52,7 +52,7 @@ impl EventLoop {
         Ok(self.outbox().lost.get().wrapping_sub(lost_before))
     }
 
-    /// Ends the loop of [`run`](super::run). Unlike `shutdown`, it runs no task or handler again.
+    /// Ends the loop of [`run`](super::run()). Unlike `shutdown`, it runs no task or handler again.
     pub(crate) fn finish_run(self) {
         let peers = PeerWait { quiet_period: QUIET_PERIOD, longest: LONGEST_PEER_WAIT };
         self.end(self.config().limits.drain_timeout, peers);

@@ -223,7 +223,7 @@ descriptor_api!(TcpListener, listener);
 /// It implements `AsyncRead` and `AsyncWrite` from `futures-io`. `flush` sends now and
 /// waits for the kernel to take everything, and `close` is a half-close.
 /// Options without a method here are open through
-/// [`AsFd`](std::os::fd::AsFd), for `socket2::SockRef`.
+/// [`AsFd`], for `socket2::SockRef`.
 ///
 /// Dropping a stream that has written sends its output, and then shuts the socket down. That ends
 /// sending for every duplicate of its descriptor too, unlike on tokio. To keep the socket, use

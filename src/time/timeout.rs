@@ -16,7 +16,7 @@ use super::{Sleep, sleep, sleep_until};
 /// A busy loop does not time out work that was done in time. Before this gives up, the loop has
 /// looked for I/O and for other threads' wakes since the deadline, and has run the tasks that those
 /// woke, and the ones they woke in turn. If it never runs out of tasks, this gives up after eight
-/// more turns. A [`sleep`] in a `select` gives no such extra time.
+/// more turns. A [`sleep`](sleep()) in a `select` gives no such extra time.
 ///
 /// # Panics
 ///
