@@ -78,8 +78,6 @@ struct Descriptor {
     fd: RawFd,
     readers: Waiting,
     writers: Waiting,
-    /// How much input the kernel held when a read last blocked after a report.
-    unread_when_blocked: Cell<usize>,
     /// True while input has left the kernel and waits for a reader. No poll reports such input.
     has_read_ahead: Cell<bool>,
 }
@@ -147,7 +145,6 @@ impl Readiness {
             fd,
             readers: Waiting::default(),
             writers: Waiting::default(),
-            unread_when_blocked: Cell::default(),
             has_read_ahead: Cell::default(),
         };
         Registration::create(el, fd, build).map(Self)
@@ -218,24 +215,19 @@ impl Waiter {
     /// waits again although no call has completed since that report.
     fn judge_report(&self, report: Events, role: Role) {
         let (fd, direction) = (self.descriptor.fd, self.direction.events());
-        let is_false = match (role, self.direction) {
+        let (registration, cause) = (self.registration(), FalseReport::of(report));
+        match (role, self.direction) {
             // The loop cannot see a watcher's own calls, so it asks the kernel whether an error is
             // all that the descriptor has.
             (Role::Watcher, _) => {
-                report == Events::FAILED && sys::false_report::has_only_error(fd, direction)
+                if report == Events::FAILED && sys::false_report::has_only_error(fd, direction) {
+                    registration.note_false_report(direction, cause);
+                } else {
+                    registration.note_progress(direction);
+                }
             }
-            // A call may take some input, and then say `WouldBlock` because it wants more. So the
-            // report is false only if the unread input has not shrunk.
-            (Role::Caller, Direction::Read) => {
-                let unread = sys::false_report::unread_bytes(fd);
-                unread >= self.descriptor.unread_when_blocked.replace(unread)
-            }
-            (Role::Caller, Direction::Write) => true,
-        };
-        if is_false {
-            self.registration().note_false_report(direction, FalseReport::of(report));
-        } else {
-            self.registration().note_progress(direction);
+            (Role::Caller, Direction::Read) => registration.note_blocked_read(cause),
+            (Role::Caller, Direction::Write) => registration.note_false_report(direction, cause),
         }
     }
 

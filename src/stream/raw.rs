@@ -23,8 +23,7 @@ impl Conn {
         &self,
         mut operation: impl FnMut(BorrowedFd<'_>) -> io::Result<R>,
     ) -> io::Result<R> {
-        // How much input the kernel had when the operation last blocked.
-        let mut unread_before = None;
+        let mut has_blocked = false;
         loop {
             self.spend_budget().await;
             if self.input.is_in_use() {
@@ -39,15 +38,10 @@ impl Conn {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => self.check_fault()?,
                 result => return self.finish_raw_call(Events::READ, result),
             }
-            // An operation may take some input, and then block because it wants more.
-            let unread = rustix::io::ioctl_fionread(&self.socket).unwrap_or(0);
-            match unread_before.replace(unread) {
-                Some(before) if unread >= before => {
-                    self.registration.note_false_report(Events::READ, FalseReport::Unexplained);
-                }
-                Some(_) => self.registration.note_progress(Events::READ),
-                None => {}
+            if has_blocked {
+                self.registration.note_blocked_read(FalseReport::Unexplained);
             }
+            has_blocked = true;
             // The operation itself may have closed the connection, and then no event will come.
             self.check_raw_read()?;
             self.wait_for_input().await?;

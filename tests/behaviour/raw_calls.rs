@@ -146,6 +146,27 @@ fn a_closure_that_writes_until_it_would_block_is_called_whenever_there_is_room()
 }
 
 #[test]
+fn a_closure_that_reads_a_little_at_a_time_is_called_while_there_is_input() {
+    each_builder(|builder| {
+        // A throttle would end by a timer, and this clock stands still.
+        let el = builder.manual_clock(true).build().unwrap();
+        let (stream, mut peer) = local_stream();
+        peer.write_all(&[0; 100]).unwrap();
+        let taken = Log::new();
+        let log = taken.clone();
+        spawn(async move {
+            let take_one = |socket: BorrowedFd<'_>| -> io::Result<()> {
+                log.push(rustix::io::read(socket, &mut [0; 1])?);
+                Err(ErrorKind::WouldBlock.into())
+            };
+            stream.read_with(take_one).await
+        });
+        el.run_until_idle().unwrap();
+        assert_eq!(taken.len(), 100);
+    });
+}
+
+#[test]
 fn a_close_or_an_abort_ends_the_calls_that_wait() {
     for end in [aeloop::net::Writer::close, aeloop::net::Writer::abort] {
         each_builder(move |builder| {

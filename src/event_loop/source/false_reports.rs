@@ -11,6 +11,7 @@
 //!    report is false again, a longer throttle begins.
 
 use std::collections::HashMap;
+use std::os::fd::RawFd;
 use std::rc::Weak;
 use std::time::Duration;
 
@@ -68,6 +69,8 @@ pub(in crate::event_loop) struct Record {
     throttle: Option<Throttle>,
     /// How many throttles have begun since a direction became stuck.
     throttles: usize,
+    /// How much input the kernel held when a read last blocked.
+    unread: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -95,6 +98,7 @@ impl Record {
         stuck: Events::empty(),
         throttle: None,
         throttles: 0,
+        unread: 0,
     };
 
     /// The most false reports in a row that one of `directions` has had.
@@ -125,8 +129,7 @@ impl Registration {
         let in_a_row = record.in_a_row(directions).saturating_add(1);
         record.set_in_a_row(directions, in_a_row);
         if in_a_row >= cause.threshold() {
-            let fd = self.el.core.files.borrow().fd_in(self.slot.get() as usize);
-            if directions == Events::WRITE && sys::false_report::is_full(fd) {
+            if directions == Events::WRITE && sys::false_report::is_full(self.fd()) {
                 // The report was true: the user's closure wrote until the room had gone.
                 return self.note_progress(directions);
             }
@@ -138,6 +141,23 @@ impl Registration {
             }
         }
         self.set_record(record);
+    }
+
+    /// Notes that the user's own read said `WouldBlock` after a report. Such a call may take some
+    /// input, and then block because it wants more. So the report was false only if the unread input
+    /// has not shrunk.
+    #[cold]
+    pub(crate) fn note_blocked_read(&self, cause: FalseReport) {
+        if self.is_removed() {
+            return;
+        }
+        let unread = sys::false_report::unread_bytes(self.fd());
+        if unread < self.record().unread {
+            self.note_progress(Events::READ);
+        } else {
+            self.note_false_report(Events::READ, cause);
+            self.set_record(Record { unread, ..self.record() });
+        }
     }
 
     /// Notes that a call in `directions` got somewhere, so that their reports are trusted again.
@@ -224,6 +244,10 @@ impl Registration {
         if let Some(Throttle { timer: Some(timer), .. }) = record.throttle.take() {
             self.el.timers().cancel(timer);
         }
+    }
+
+    fn fd(&self) -> RawFd {
+        self.el.core.files.borrow().fd_in(self.slot.get() as usize)
     }
 
     #[cold]
