@@ -208,10 +208,10 @@ macro_rules! stream_api {
                 ///
                 /// # Errors
                 ///
-                /// If `operation` fails, or the connection has closed. If
-                /// [`consume_with`](Self::consume_with) or a data handler has left input
-                /// unconsumed, `operation` would skip it. It is then not called, and the kind is
-                /// [`InvalidInput`](ErrorKind::InvalidInput): read that input first.
+                /// If `operation` fails, or the connection has closed, or has failed and has no
+                /// input left. If [`consume_with`](Self::consume_with) or a data handler has left
+                /// input unconsumed, `operation` would skip it. It is then not called, and the kind
+                /// is [`InvalidInput`](ErrorKind::InvalidInput): read that input first.
                 ///
                 /// # Cancel safety
                 ///

@@ -60,6 +60,13 @@ impl Conn {
             self.check_fault()?;
             return Err(io::Error::new(ErrorKind::NotConnected, "the connection is closed"));
         }
+        // The kernel gives an error only once. If a send has had it, the operation would take the
+        // broken connection for one that ended cleanly. Input that had arrived still comes first.
+        if self.state().fault().is_some()
+            && !rustix::io::ioctl_fionread(&self.socket).is_ok_and(|unread| unread > 0)
+        {
+            return self.check_fault();
+        }
         Ok(())
     }
 

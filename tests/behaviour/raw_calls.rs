@@ -197,6 +197,24 @@ fn a_reset_that_the_closure_receives_stays_and_its_other_errors_do_not() {
     });
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+fn a_reset_that_a_send_found_follows_the_input_and_is_no_clean_end() {
+    each_builder(|builder| {
+        let ((el, _), (stream, mut peer)) = (with_losses(builder), tcp_stream());
+        peer.write_all(b"part").unwrap();
+        reset(peer);
+        while stream.peer_addr().is_ok() {
+            std::thread::sleep(ms(1));
+        }
+        stream.writer().write_all(b"reply").unwrap();
+        el.block_on(stream.writer().flushed()).unwrap_err();
+        assert_eq!(el.block_on(stream.read_with(read_some)).unwrap(), b"part");
+        let error = el.block_on(stream.read_with(read_some)).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::ConnectionReset);
+    });
+}
+
 #[test]
 fn a_closure_that_always_blocks_on_a_ready_socket_makes_no_spin() {
     each_loop(|el| {
