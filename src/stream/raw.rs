@@ -110,13 +110,14 @@ impl Conn {
 
     /// The kernel reports a broken connection only once. If the operation received that error,
     /// it must become the connection's fault, or a later read would see a clean end. Other
-    /// errors may concern another descriptor, such as the file of a `sendfile`.
+    /// errors may concern another descriptor, such as the file of a `sendfile`. So may these, if
+    /// the socket has not hung up: a peer that has only finished sending still takes a reply.
     fn finish_raw_call<R>(&self, direction: Events, result: io::Result<R>) -> io::Result<R> {
         self.registration.note_progress(direction);
         if let Err(error) = &result
             && let Some(errno) = Errno::from_io_error(error)
             && [Errno::CONNRESET, Errno::PIPE, Errno::TIMEDOUT, Errno::HOSTUNREACH].contains(&errno)
-            && sys::socket::is_peer_closed(self.socket.as_fd())
+            && sys::socket::may_be_broken(self.socket.as_fd())
         {
             self.fail(Fault::Os(errno));
         }

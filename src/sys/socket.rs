@@ -72,6 +72,14 @@ pub(crate) fn is_peer_closed(socket: BorrowedFd<'_>) -> bool {
     return !matches!(peek(socket, &mut [0]), Ok(1..) | Err(Errno::AGAIN));
 }
 
+/// Asks whether the connection may have broken. Only Linux tells that from a half-close.
+pub(crate) fn may_be_broken(socket: BorrowedFd<'_>) -> bool {
+    #[cfg(target_os = "linux")]
+    return !poll_now(socket, rustix::event::PollFlags::empty()).is_empty();
+    #[cfg(not(target_os = "linux"))]
+    return is_peer_closed(socket);
+}
+
 /// Returns the events behind a report of an error or a hang-up. Linux makes the same report for
 /// a healthy socket that has an entry in its error queue.
 pub(crate) fn confirm_hang_up(_socket: BorrowedFd<'_>) -> Events {

@@ -215,6 +215,24 @@ fn a_reset_that_a_send_found_follows_the_input_and_is_no_clean_end() {
     });
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+fn another_descriptors_broken_pipe_leaves_a_half_closed_peer_its_reply() {
+    each_loop(|el| {
+        let ((mut stream, peer), (mut pipe, _)) = (tcp_stream(), unix_pair());
+        pipe.shutdown(std::net::Shutdown::Write).unwrap();
+        peer.shutdown(std::net::Shutdown::Write).unwrap();
+        el.block_on(stream.peer_closed());
+        let error = el.block_on(stream.read_with(|_| pipe.write(b"upload"))).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::BrokenPipe);
+        stream.writer().write_all(b"refused").unwrap();
+        let reply = read_in_background(peer);
+        drop(stream);
+        el.run().unwrap();
+        assert_eq!(reply.join().unwrap(), b"refused");
+    });
+}
+
 #[test]
 fn a_closure_that_always_blocks_on_a_ready_socket_makes_no_spin() {
     each_loop(|el| {
