@@ -42,6 +42,8 @@ pub(crate) struct Handlers {
     has_nested_event: Cell<bool>,
     /// The low bits of the number of the last turn with a read.
     read_in_turn: Cell<u16>,
+    /// The same for the last turn with a read, or in which unconsumed input was shown again.
+    served_in_turn: Cell<u16>,
 }
 
 #[inline]
@@ -92,6 +94,7 @@ impl Conn {
             _keep_alive: self.me.upgrade(),
             has_unseen_input: Cell::new(self.may_have_input()),
             read_in_turn: Cell::new(read_in_turn),
+            served_in_turn: Cell::new(read_in_turn),
             ..Handlers::default()
         })));
         self.apply(Event::ToCallbacks);
@@ -160,9 +163,9 @@ impl Conn {
             && !handlers.is_listed_as_resumed.replace(true)
         {
             let turn = self.el().turns();
-            let turns_since_read = (turn as u16).wrapping_sub(handlers.read_in_turn.get());
-            let last_read = turn.saturating_sub(turns_since_read.into());
-            self.el().outbox().add_resumed(self.me.clone(), last_read);
+            let turns_waited = (turn as u16).wrapping_sub(handlers.served_in_turn.get());
+            let last_served = turn.saturating_sub(turns_waited.into());
+            self.el().outbox().add_resumed(self.me.clone(), last_served);
         }
     }
 
@@ -218,6 +221,7 @@ impl Conn {
             return;
         }
         if self.state().shows_input() && handlers.has_unseen_input.take() && self.unconsumed() > 0 {
+            handlers.served_in_turn.set(self.el().turns() as u16);
             self.show(&[], |data| self.call_data_handler(data));
         }
         // There is one read per turn. Level triggering reports the rest in the next.
@@ -229,6 +233,7 @@ impl Conn {
             && may_be_readable
             && handlers.read_in_turn.replace(turn) != turn
         {
+            handlers.served_in_turn.set(turn);
             // If the read fails, the fault has been recorded.
             let _ = self.read_and_show(|data| self.call_data_handler(data));
         }

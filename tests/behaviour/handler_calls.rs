@@ -263,6 +263,31 @@ fn connections_that_fill_each_other_are_read_in_turn() {
 }
 
 #[test]
+fn a_connection_that_works_through_its_unconsumed_input_lets_those_it_fills_be_read() {
+    each_loop(|el| {
+        let heard = Log::new();
+        let (subscriber, mut sink) = publisher(1, &Rc::default(), &heard);
+        let (stream, mut source) = local_stream();
+        let conn = stream.on_data(move |_, conn, _| {
+            subscriber.write_all(&[0; 1000])?;
+            conn.write_all(&[0; 1000]).map(|()| 1)
+        });
+        conn.set_limits(Limits::new().marks(0, 1000));
+        conn.pause_when_full(true);
+        source.write_all(&[0; 20]).unwrap();
+        for turn in 0..7 {
+            if turn == 5 {
+                sink.write_all(b"unsubscribe").unwrap();
+            }
+            el.turn().unwrap();
+            available(&sink);
+            available(&source);
+        }
+        assert_eq!(heard.take(), [1]);
+    });
+}
+
+#[test]
 fn an_accepted_connection_is_first_read_in_the_turn_after_its_accept() {
     each_loop(|el| {
         let (listener, turns) = (TcpListener::bind("127.0.0.1:0").unwrap(), Log::new());

@@ -12,14 +12,14 @@ use crate::event_loop::turn::take_current;
 use crate::event_loop::{Handle, Source};
 use crate::sys::Events;
 
-/// Pairs of the number of the turn in which a connection was last read, and that connection.
+/// Pairs of the number of the turn in which a connection was last served, and that connection.
 pub(super) type Resumed = RefCell<VecDeque<(u64, Weak<dyn Source>)>>;
 
 impl Outbox {
     /// Lists a connection for `read_resumed`. This does not keep the loop awake: if the connection
     /// has input, its readable event ends the wait.
-    pub(crate) fn add_resumed(&self, source: Weak<dyn Source>, last_read: u64) {
-        self.resumed.borrow_mut().push_back((last_read, source));
+    pub(crate) fn add_resumed(&self, source: Weak<dyn Source>, last_served: u64) {
+        self.resumed.borrow_mut().push_back((last_served, source));
     }
 
     #[inline]
@@ -32,7 +32,7 @@ impl Outbox {
     /// These connections can fill each other too, so the one that has waited longest goes first.
     #[cold]
     fn read_resumed_in_order(&self, el: &Handle) {
-        self.resumed.borrow_mut().make_contiguous().sort_by_key(|&(last_read, _)| last_read);
+        self.resumed.borrow_mut().make_contiguous().sort_by_key(|&(last_served, _)| last_served);
         for (_, source) in take_current(&self.resumed) {
             if let Some(source) = source.upgrade() {
                 source.dispatch(Events::READ);
