@@ -64,6 +64,13 @@ impl Place {
         Poll::Pending
     }
 
+    fn has_waited(&self) -> bool {
+        let place = self.0.take();
+        let has_waited = place.is_some();
+        self.0.set(place);
+        has_waited
+    }
+
     /// Leaves the queue. If this future had been woken, it is now the next one's turn.
     fn clear(&self) {
         if let Some((queue, ticket)) = self.0.take()
@@ -127,7 +134,7 @@ impl UdpSocket {
     ) -> Poll<io::Result<usize>> {
         let sent = if must_queue || self.is_queueing() {
             if let Some(sender) = self.sender.get()
-                && sender.is_full()
+                && (sender.is_full() || (sender.is_room_promised.get() && !place.has_waited()))
             {
                 return place.wait_in(&sender.room_waiters, cx);
             }

@@ -29,6 +29,11 @@ pub(super) struct Sender {
     /// The calls that wait for queued datagrams to leave. All wake whenever some have left.
     pub(super) progress_waiters: Rc<WaitQueue>,
     has_progressed: Cell<bool>,
+    /// How many datagrams have left since the sends that wait for room were last woken.
+    freed: Cell<usize>,
+    /// Sends have been woken for room, and none has used it yet. New sends wait behind them, until
+    /// the next flush at most.
+    pub(super) is_room_promised: Cell<bool>,
     /// Once the socket has been dropped, this keeps the sender alive until the timer gives up.
     draining: Cell<Option<(Rc<Self>, TimerId)>>,
 }
@@ -46,6 +51,8 @@ impl Sender {
             room_waiters: Rc::default(),
             progress_waiters: Rc::default(),
             has_progressed: Cell::default(),
+            freed: Cell::default(),
+            is_room_promised: Cell::default(),
             draining: Cell::default(),
         })
     }
@@ -82,6 +89,7 @@ impl Sender {
         let outbox = self.el().outbox();
         let mut batch = self.batch.borrow_mut();
         batch.push(bytes, peer);
+        self.is_room_promised.set(false);
         if self.el().config().output_barrier {
             batch.held.add(1, outbox.last_round());
         }
@@ -113,6 +121,7 @@ impl Sender {
         let (done, result) = self.transmitter.send(self.el(), buffer, datagrams, failures);
         if done > 0 {
             batch.remove_first(done);
+            self.freed.update(|freed| freed + done);
             self.has_progressed.set(true);
             self.registration.note_progress(Events::WRITE);
         }
@@ -153,11 +162,17 @@ impl Sender {
         } else if let Some((_, timer)) = self.draining.take() {
             el.cancel_timer(timer);
         }
-        if !self.is_full() && !self.room_waiters.is_empty() {
+        let freed = self.freed.take();
+        self.is_room_promised.set(!self.is_full() && !self.room_waiters.is_empty());
+        if self.is_room_promised.get() {
             // The send that is woken may never be polled. Then the next flush wakes another.
             self.list();
             el.outbox().request_flush();
-            self.room_waiters.wake_first();
+            // About as many will fit as have left. If each had to wake the next, the tasks that
+            // are runnable by then would take the room first.
+            for _ in 0..freed.max(1) {
+                self.room_waiters.wake_first();
+            }
         }
         if self.has_progressed.take() {
             self.progress_waiters.wake_all();

@@ -26,6 +26,26 @@ fn senders_that_wait_for_room_go_in_order_and_are_polled_a_few_times() {
 }
 
 #[test]
+fn senders_that_wait_for_room_are_not_overtaken_by_new_tasks() {
+    each_builder(|builder| {
+        let el = builder.manual_clock(true).build().unwrap();
+        let ((socket, _), (_peer, address), sent) = (socket(true), peer(), Log::new());
+        // After a burst, each turn brings as many as fill the queue.
+        for index in 0..1000 {
+            spawn(with!(socket, sent => async move {
+                socket.send_to(&LARGE, address).await.unwrap();
+                sent.push(index);
+            }));
+            if index >= 100 && index % 32 == 0 {
+                el.turn().unwrap();
+            }
+        }
+        el.run().unwrap();
+        assert!(sent.take().into_iter().eq(0..1000));
+    });
+}
+
+#[test]
 fn senders_that_are_dropped_or_forgotten_strand_no_other() {
     for ends_batching in [false, true] {
         each_builder(move |builder| {
