@@ -129,6 +129,8 @@ struct Extra {
     /// The task that waits on the write half, for a flush or for room.
     writer: Cell<Option<Waker>>,
     writer_wants_room: Cell<bool>,
+    /// The output drained while that task waited for room, and the task has not run since.
+    writer_was_given_room: Cell<bool>,
     /// Futures from `closed`.
     end_waiters: RefCell<Waiters>,
     /// Calls of `peek` and `read_with`.
@@ -203,6 +205,7 @@ impl Conn {
                 in_buf: RefCell::new(InBuf::new(self.el().outbox().input_tally())),
                 writer: Cell::default(),
                 writer_wants_room: Cell::default(),
+                writer_was_given_room: Cell::default(),
                 end_waiters: RefCell::default(),
                 input_waiters: RefCell::default(),
                 writable_waiters: RefCell::default(),

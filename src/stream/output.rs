@@ -372,7 +372,11 @@ impl Conn {
         }
         let is_flushed = state.has_stopped() || (self.buffered() == 0 && !state.is_draining());
         let may_write = !state.is_full() || !state.is_writable();
-        if is_flushed || (may_write && extra.writer_wants_room.get()) {
+        let gives_room = may_write && extra.writer_wants_room.get();
+        if gives_room {
+            extra.writer_was_given_room.set(true);
+        }
+        if is_flushed || gives_room {
             self.wake_writer();
         }
     }

@@ -188,6 +188,13 @@ impl Conn {
     /// Ready when the buffer is not full.
     #[inline]
     pub(crate) fn poll_room(&self, cx: &Context<'_>) -> Poll<io::Result<()>> {
+        if self.extra.get().is_some_and(|extra| extra.writer_was_given_room.take())
+            && self.is_full()
+        {
+            // Handlers run between the flush and the tasks, and one has filled the buffer again. It
+            // may do so in every turn, so waiting for the next flush could starve this task.
+            self.send_without_delay();
+        }
         self.check_writable()?;
         if !self.is_full() {
             return Poll::Ready(Ok(()));

@@ -146,6 +146,28 @@ fn a_task_waits_at_the_high_mark_and_the_loop_sleeps() {
 }
 
 #[test]
+fn a_task_gets_the_room_it_waited_for_although_a_publisher_fills_it_in_every_turn() {
+    for writes in [false, true] {
+        each_builder(move |builder| {
+            let el = builder.limits(Limits::new().marks(0, 1000)).build().unwrap();
+            let ((publisher, mut source), (mut stream, sink)) = (local_stream(), local_stream());
+            let writer = stream.writer();
+            publisher.on_data(move |_, _, data| writer.write_all(&[0; 1000]).map(|()| data.len()));
+            let task = spawn(async move {
+                if writes { stream.write_all(b"pong").await } else { stream.drained().await }
+                    .map(|()| stream)
+            });
+            for turn in 0..2 {
+                source.write_all(b"message").unwrap();
+                el.turn().unwrap();
+                available(&sink);
+                assert_eq!(task.is_finished(), turn == 1);
+            }
+        });
+    }
+}
+
+#[test]
 fn a_writer_sleeps_when_the_peer_half_closes_and_stops_reading() {
     each_loop(|el| {
         let (stream, peer) = local_stream();
