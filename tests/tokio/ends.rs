@@ -225,3 +225,18 @@ fn a_large_future_fits_the_stack() {
         assert_eq!(block_on(&el, large), 7);
     });
 }
+
+#[test]
+fn a_callbacks_panic_drops_the_future_before_the_wait_for_blocking_jobs() {
+    async fn feeds_a_job() {
+        let ((_feed, work), (begin, begun)) = (mpsc::channel::<()>(), oneshot::channel());
+        tokio::task::spawn_blocking(move || (begin.send(()), work.recv()));
+        begun.await.unwrap();
+        after(&aeloop::Handle::current(), ms(1), |_| panic!("timer"));
+        pending().await
+    }
+    each_loop(|el| {
+        assert_eq!(panic_text(|| block_on(&el, feeds_a_job())), "timer");
+        assert_eq!(panic_text(|| aeloop::compat::tokio::run(feeds_a_job())), "timer");
+    });
+}

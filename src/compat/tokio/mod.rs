@@ -70,12 +70,12 @@ use crate::unwind::{FirstPanic, catch};
 /// ```
 #[track_caller]
 pub fn run<F: Future>(future: F) -> F::Output {
-    let (future, origin) = (pin!(future), Location::caller());
+    let (mut future, origin) = (pin!(Some(future)), Location::caller());
     let el = EventLoop::for_run();
     let handle = el.handle();
     let _entered = handle.enter();
     let (runtime, blocking_threads) = runtime::build();
-    let output = catch(|| drive(&el, &runtime, future, origin));
+    let output = catch(|| drive_and_drop(&el, &runtime, future.as_mut(), origin));
 
     let context = runtime.handle().clone();
     let _context = context.enter();
@@ -148,11 +148,11 @@ pub fn run<F: Future>(future: F) -> F::Output {
 /// ```
 #[track_caller]
 pub fn block_on<F: Future>(el: &Handle, future: F) -> F::Output {
-    let (future, origin) = (pin!(future), Location::caller());
+    let (mut future, origin) = (pin!(Some(future)), Location::caller());
     // The destructors of tokio's tasks may spawn and write.
     let _entered = el.enter();
     let (runtime, blocking_threads) = runtime::build();
-    let output = catch(|| drive(el, &runtime, future, origin));
+    let output = catch(|| drive_and_drop(el, &runtime, future.as_mut(), origin));
 
     let context = runtime.handle().clone();
     let _context = context.enter();
@@ -200,6 +200,22 @@ pub fn block_on_with<F: Future>(el: &Handle, runtime: &Runtime, future: F) -> F:
          multi-thread one, hold its `enter` guard around `Handle::block_on`"
     );
     drive(el, runtime, pin!(future), Location::caller())
+}
+
+/// Drops the future while both runtimes are still there, after a callback's panic too. It may own
+/// what a blocking job waits for, so it must go before the wait for those jobs.
+#[track_caller]
+fn drive_and_drop<F: Future>(
+    el: &Handle,
+    runtime: &Runtime,
+    future: Pin<&mut Option<F>>,
+    origin: &'static Location<'static>,
+) -> F::Output {
+    let mut future = scopeguard::guard(future, |mut future| {
+        let _context = runtime.enter();
+        future.set(None);
+    });
+    drive(el, runtime, future.as_mut().as_pin_mut().expect("the caller passes a future"), origin)
 }
 
 #[track_caller]
