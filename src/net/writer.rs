@@ -1,10 +1,13 @@
 //! Writing to a connection from anywhere on its loop.
 
 use std::fmt;
+use std::future::poll_fn;
 use std::io::{self, ErrorKind, IoSlice};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::rc::{Rc, Weak};
+use std::task::Poll;
 
+use crate::event_loop::{Cost, Handle};
 use crate::limits::Limits;
 use crate::stream::{Conn, Fault};
 
@@ -169,7 +172,10 @@ impl Writer {
     /// ```
     pub fn closed(&self) -> impl Future<Output = io::Result<()>> + use<> {
         let end = self.with(Conn::closed);
-        async { if let Some(end) = end { end.await } else { Ok(()) } }
+        async {
+            spend_budget().await;
+            if let Some(end) = end { end.await } else { Ok(()) }
+        }
     }
 
     /// Waits until the kernel has taken all that was accepted before this call, whether or not
@@ -194,7 +200,10 @@ impl Writer {
     /// ```
     pub fn flushed(&self) -> impl Future<Output = io::Result<()>> + use<> {
         let sent = self.conn().and_then(|conn| conn.flushed());
-        async { if let Some(sent) = sent? { sent.await } else { Ok(()) } }
+        async {
+            spend_budget().await;
+            if let Some(sent) = sent? { sent.await } else { Ok(()) }
+        }
     }
 
     /// Returns whether writes are refused.
@@ -315,4 +324,14 @@ impl fmt::Debug for Writer {
             .field("closed", &self.is_closed())
             .finish()
     }
+}
+
+/// Makes a task yield that loops on a wait which is over already. The connection may be gone, so
+/// this charges the current loop.
+async fn spend_budget() {
+    poll_fn(|cx| match Handle::try_current() {
+        Some(el) => el.tasks().budgeted(cx, Cost::Buffered, |_| Poll::Ready(())),
+        None => Poll::Ready(()),
+    })
+    .await;
 }

@@ -74,8 +74,8 @@ impl Conn {
         &self,
         mut operation: impl FnMut(BorrowedFd<'_>) -> io::Result<R>,
     ) -> io::Result<R> {
-        self.check_writable()?;
-        if self.has_barrier() {
+        // On a connection that takes no more writes, the loop below spends the budget and fails.
+        if self.has_barrier() && self.check_writable().is_ok() {
             // The loop cannot hold back what the operation sends, so it delays the operation.
             self.el().next_commit().await?;
         }

@@ -276,3 +276,27 @@ fn a_loop_on_a_sleep_that_has_ended_yields_and_every_poll_is_counted() {
         assert_eq!(el.stats().task_polls, polls);
     });
 }
+
+#[test]
+fn a_loop_on_a_writers_wait_or_on_a_failing_write_with_yields() {
+    async fn assert_yields(el: &Handle, mut wait: impl AsyncFnMut()) {
+        let before = el.stats().turns;
+        for _ in 0..10_000 {
+            wait().await;
+        }
+        assert!(el.stats().turns > before);
+    }
+    each_loop(|el| {
+        el.block_on(async {
+            let (stream, _peer) = local_stream();
+            let writer = stream.writer();
+            assert_yields(&el, async || writer.flushed().await.unwrap()).await;
+            writer.abort();
+            assert_yields(&el, async || drop(writer.flushed().await)).await;
+            assert_yields(&el, async || drop(writer.closed().await)).await;
+            assert_yields(&el, async || drop(stream.write_with(|_| Ok(())).await)).await;
+            drop(stream);
+            assert_yields(&el, async || drop(writer.closed().await)).await;
+        });
+    });
+}
