@@ -327,7 +327,7 @@ impl fmt::Debug for Writer {
 }
 
 /// Makes a task yield that loops on a wait which is over already. The connection may be gone, so
-/// this charges the current loop.
+/// this charges the current loop. It holds no `Handle` while it waits, so that it is `Send`.
 async fn spend_budget() {
     poll_fn(|cx| match Handle::try_current() {
         Some(el) => el.tasks().budgeted(cx, Cost::Buffered, |_| Poll::Ready(())),

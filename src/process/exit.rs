@@ -5,7 +5,6 @@
 //! can take the id that its owner has read.
 
 use std::cell::{Cell, RefCell};
-use std::future::poll_fn;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::process::{self, ExitStatus};
@@ -138,7 +137,7 @@ impl Exit {
 
     /// Call this after a failure that had nothing to wait for, so that a task which retries yields.
     pub(super) async fn spend_budget(&self) {
-        poll_fn(|cx| self.el.tasks().budgeted(cx, Cost::SystemCall, |_| Poll::Ready(()))).await;
+        self.el.tasks().spend(Cost::SystemCall).await;
     }
 
     #[track_caller]

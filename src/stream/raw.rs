@@ -1,9 +1,7 @@
 //! `read_with` and `write_with`: the user's own system calls, in order with the buffered bytes.
 
-use std::future::poll_fn;
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::task::Poll;
 
 use rustix::io::Errno;
 
@@ -25,7 +23,7 @@ impl Conn {
     ) -> io::Result<R> {
         let mut has_blocked = false;
         loop {
-            self.spend_budget().await;
+            self.el().tasks().spend(Cost::SystemCall).await;
             if self.input.is_in_use() {
                 // A data handler further up the stack may yet leave some input unconsumed.
                 self.wait_for_input().await?;
@@ -81,7 +79,7 @@ impl Conn {
         }
         let mut has_blocked = false;
         loop {
-            self.spend_budget().await;
+            self.el().tasks().spend(Cost::SystemCall).await;
             self.send_without_delay();
             self.check_writable()?;
             // What the barrier holds now was written after this call began. Waiting for that too
@@ -122,11 +120,6 @@ impl Conn {
             self.fail(Fault::Os(errno));
         }
         result
-    }
-
-    /// Charges the task for one system call, and yields first if its budget is spent.
-    pub(super) async fn spend_budget(&self) {
-        poll_fn(|cx| self.el().tasks().budgeted(cx, Cost::SystemCall, |_| Poll::Ready(()))).await;
     }
 
     /// Whether the output, or a `write_with`, waits for the socket to become writable.

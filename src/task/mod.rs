@@ -130,6 +130,5 @@ pub async fn committed() {
 
 /// Spends budget for an operation that can fail without waiting, so that a retry loop yields.
 pub(crate) async fn spend_budget() {
-    let el = Handle::current();
-    poll_fn(|cx| el.tasks().budgeted(cx, Cost::SystemCall, |_| Poll::Ready(()))).await;
+    Handle::current().tasks().spend(Cost::SystemCall).await;
 }

@@ -6,6 +6,7 @@
 //! future comes next.
 
 use std::cell::Cell;
+use std::future::poll_fn;
 use std::task::{Context, Poll, ready};
 
 use super::Tasks;
@@ -145,5 +146,11 @@ impl Tasks {
             }
         }
         result
+    }
+
+    /// Charges the task for an operation that need not wait, and yields first if its budget is
+    /// spent. A task that loops on that operation then cannot hold the thread.
+    pub(crate) async fn spend(&self, cost: Cost) {
+        poll_fn(|cx| self.budgeted(cx, cost, |_| Poll::Ready(()))).await;
     }
 }

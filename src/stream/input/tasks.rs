@@ -79,7 +79,7 @@ impl Conn {
     }
 
     pub(crate) async fn peek(&self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.spend_budget().await;
+        self.el().tasks().spend(Cost::SystemCall).await;
         loop {
             if let Some(length) = self.peek_now(buffer)? {
                 return Ok(length);
