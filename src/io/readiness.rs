@@ -17,6 +17,7 @@ use std::rc::Rc;
 use std::task::{Context, Poll};
 
 use super::wait_queue::{Ticket, WaitQueue};
+use crate::event_loop::guest::ReadEpoch;
 use crate::event_loop::{Cost, FalseReport, Handle, Registration, Source, closed_error};
 use crate::sys::{self, Events};
 
@@ -155,7 +156,12 @@ impl Readiness {
     }
 
     pub(super) fn waiter(&self, direction: Direction) -> Waiter {
-        Waiter { descriptor: Rc::clone(&self.0), direction, place: Cell::default() }
+        Waiter {
+            descriptor: Rc::clone(&self.0),
+            direction,
+            place: Cell::default(),
+            epoch: ReadEpoch::default(),
+        }
     }
 
     pub(super) fn set_read_ahead(&self, has_some: bool) {
@@ -176,6 +182,7 @@ pub(crate) struct Waiter {
     descriptor: Rc<Descriptor>,
     direction: Direction,
     place: Cell<Option<(Role, Ticket)>>,
+    epoch: ReadEpoch,
 }
 
 impl Waiter {
@@ -237,11 +244,20 @@ impl Waiter {
         // every time, so this spends budget to make a task that retries yield.
         self.registration().el.tasks().budgeted(cx, Cost::Buffered, |cx| {
             self.check_registered()?;
-            match self.leave() {
-                Some(Role::Watcher) => Poll::Ready(Ok(())),
-                _ => self.wait(cx, Role::Watcher),
+            let has_missed_report = self.has_missed_report();
+            if self.leave() == Some(Role::Watcher) || has_missed_report {
+                Poll::Ready(Ok(()))
+            } else {
+                self.wait(cx, Role::Watcher)
             }
         })
+    }
+
+    /// Whether the loop's last poll went stale during this wait, and the descriptor is ready now.
+    fn has_missed_report(&self) -> bool {
+        self.epoch.catch_up(&self.registration().el)
+            && self.place.get().is_some()
+            && sys::false_report::is_ready(self.descriptor.fd, self.direction.events())
     }
 
     /// Calls `operation`, and waits for a report if it would block.

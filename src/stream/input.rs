@@ -10,8 +10,8 @@ use rustix::io::Errno;
 
 use super::in_buf::Unread;
 use super::{Conn, Event, Fault, Lifecycle};
-use crate::event_loop::QueueMark;
 use crate::event_loop::guest::ReadEpoch;
+use crate::event_loop::{Handle, QueueMark};
 use crate::insight::Report;
 use crate::sys::{self, Events};
 
@@ -93,6 +93,17 @@ impl Input {
         self.is_in_use.get()
     }
 
+    /// Returns true, once, if the loop's last poll has gone stale. Input may then have come with no
+    /// event, so the next read asks the kernel.
+    #[inline]
+    fn catch_up(&self, el: &Handle) -> bool {
+        let is_stale = self.epoch.catch_up(el);
+        if is_stale {
+            self.is_worth_reading.set(true);
+        }
+        is_stale
+    }
+
     /// `read_with` is about to read. The loop will not learn whether that empties the socket, so
     /// the next read must ask the kernel.
     pub(super) fn note_raw_read(&self) {
@@ -166,8 +177,8 @@ impl Conn {
         if state.is_closing() || state.has_stopped() {
             return self.receive_after_end(call).map(Some);
         }
-        let is_stale = self.input.epoch.catch_up(self.el());
-        if !self.input.is_worth_reading() && !is_stale {
+        self.input.catch_up(self.el());
+        if !self.input.is_worth_reading() {
             return Ok(None);
         }
         self.input.unread_event.set(None);

@@ -21,7 +21,7 @@ impl Conn {
         &self,
         mut operation: impl FnMut(BorrowedFd<'_>) -> io::Result<R>,
     ) -> io::Result<R> {
-        let mut has_blocked = false;
+        let mut was_reported = false;
         loop {
             self.el().tasks().spend(Cost::SystemCall).await;
             if self.input.is_in_use() {
@@ -36,13 +36,12 @@ impl Conn {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => self.check_fault()?,
                 result => return self.finish_raw_call(Events::READ, result),
             }
-            if has_blocked {
+            if was_reported {
                 self.registration.note_blocked_read(FalseReport::Unexplained);
             }
-            has_blocked = true;
             // The operation itself may have closed the connection, and then no event will come.
             self.check_raw_read()?;
-            self.wait_for_input().await?;
+            was_reported = self.wait_for_input().await?;
         }
     }
 

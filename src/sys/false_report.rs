@@ -1,4 +1,4 @@
-//! Asks the kernel why a descriptor is reported as ready while its calls would block.
+//! Asks the kernel about a descriptor whose reports cannot be trusted.
 
 use std::os::fd::{BorrowedFd, RawFd};
 use std::time::Duration;
@@ -24,10 +24,10 @@ pub(crate) fn unread_bytes(fd: RawFd) -> usize {
     ioctl_fionread(unsafe { BorrowedFd::borrow_raw(fd) }).unwrap_or(0) as usize
 }
 
-/// Whether the descriptor has no room for output, and no error either.
+/// Whether the descriptor is ready for `interest` now, or has an error.
 #[cold]
-pub(crate) fn is_full(fd: RawFd) -> bool {
+pub(crate) fn is_ready(fd: RawFd, interest: Events) -> bool {
     // SAFETY: the number is of a registered descriptor, and the call changes nothing about it.
     let fd = unsafe { BorrowedFd::borrow_raw(fd) };
-    super::fd::wait(fd, Events::WRITE, Duration::ZERO).is_ok_and(|events| events.is_empty())
+    super::fd::wait(fd, interest, Duration::ZERO).is_ok_and(|events| !events.is_empty())
 }

@@ -90,3 +90,50 @@ fn a_read_wins_when_something_else_has_queued_its_task_ahead_of_the_turn() {
         select(read, other).await.factor_first().0.unwrap().unwrap();
     });
 }
+
+#[test]
+fn a_peek_and_a_read_with_win_after_a_slow_timer() {
+    everywhere(|| async {
+        let el = aeloop::Handle::current();
+        let (stream, peer) = local_stream();
+        after(&el, ms(1), |_| answer_and_stall(peer));
+        timeout(TIMEOUT, stream.peek(&mut [0])).await.unwrap().unwrap();
+
+        let (stream, peer) = local_stream();
+        after(&el, ms(1), |_| answer_and_stall(peer));
+        let read = stream.read_with(|fd| Ok(rustix::io::read(fd, &mut [0u8])?));
+        timeout(TIMEOUT, read).await.unwrap().unwrap();
+    });
+}
+
+#[test]
+fn a_wait_for_readiness_or_for_a_close_wins_after_a_slow_timer() {
+    everywhere(|| async {
+        let el = aeloop::Handle::current();
+        let (socket, peer) = unix_pair();
+        let socket = Async::new(socket).unwrap();
+        after(&el, ms(1), |_| answer_and_stall(peer));
+        timeout(TIMEOUT, socket.readable()).await.unwrap().unwrap();
+
+        let (mut stream, peer) = local_stream();
+        after(&el, ms(1), |_| {
+            drop(peer);
+            thread::sleep(TIMEOUT + ms(10));
+        });
+        timeout(TIMEOUT, stream.peer_closed()).await.unwrap();
+    });
+}
+
+#[test]
+fn a_stall_does_not_make_a_silent_socket_ready() {
+    everywhere(|| async {
+        let ((silent, _peer), (other, answers)) = (unix_pair(), local_stream());
+        let silent = Async::new(silent).unwrap();
+        let (mut stream, _peer) = local_stream();
+        // Another socket has an event during the stall, so the loop's last poll is stale.
+        other.on_data(|_, _, data| Ok(data.len()));
+        after(&aeloop::Handle::current(), ms(1), |_| answer_and_stall(answers));
+        let (readable, closed) = (pin!(silent.readable()), pin!(stream.peer_closed()));
+        assert!(timeout(TIMEOUT, select(readable, closed)).await.is_err());
+    });
+}

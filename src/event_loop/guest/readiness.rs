@@ -72,12 +72,12 @@ impl Readiness {
     }
 }
 
-/// A stream's copy of `Readiness::epoch`, from the last time that it tried to read.
+/// A reader's copy of `Readiness::epoch`, from the last time that it looked.
 #[derive(Default)]
 pub(crate) struct ReadEpoch(Cell<u16>);
 
 impl ReadEpoch {
-    /// True, once, if the stream should ask the kernel although no event has reached it.
+    /// True, once, if the reader should ask the kernel although no event has reached it.
     #[inline]
     pub(crate) fn catch_up(&self, el: &Handle) -> bool {
         let epoch = el.core.guest.epoch.get();

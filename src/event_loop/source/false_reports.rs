@@ -129,7 +129,7 @@ impl Registration {
         let in_a_row = record.in_a_row(directions).saturating_add(1);
         record.set_in_a_row(directions, in_a_row);
         if in_a_row >= cause.threshold() {
-            if directions == Events::WRITE && sys::false_report::is_full(self.fd()) {
+            if directions == Events::WRITE && !sys::false_report::is_ready(self.fd(), directions) {
                 // The report was true: the user's closure wrote until the room had gone.
                 return self.note_progress(directions);
             }

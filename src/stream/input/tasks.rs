@@ -1,11 +1,14 @@
 //! How tasks read: the calls that they poll, and their wait for input.
 
+use std::future::poll_fn;
 use std::io::{self, Read};
 use std::os::fd::AsFd;
+use std::pin::pin;
 use std::task::{Context, Poll, ready};
 
 use super::{Offer, ReadTarget};
 use crate::event_loop::Cost;
+use crate::event_loop::guest::ReadEpoch;
 use crate::stream::{Conn, Event, Waiters};
 use crate::sys::{self, Events};
 
@@ -88,11 +91,18 @@ impl Conn {
         }
     }
 
-    /// For `peek` and `read_with`, of which several may wait at once.
-    pub(in crate::stream) fn wait_for_input(&self) -> impl Future<Output = io::Result<()>> + use<> {
-        let arrival = self.extra().input_waiters.borrow_mut().add();
+    /// For `peek` and `read_with`, of which several may wait at once. Returns false if no event
+    /// has come, but the loop's last poll is stale, so that the caller should ask the kernel.
+    pub(in crate::stream) async fn wait_for_input(&self) -> io::Result<bool> {
+        let mut arrival = pin!(self.extra().input_waiters.borrow_mut().add());
         self.add_interest(Events::READ);
-        arrival
+        let epoch = ReadEpoch::default();
+        epoch.catch_up(self.el());
+        poll_fn(|cx| match arrival.as_mut().poll(cx) {
+            Poll::Pending if epoch.catch_up(self.el()) => Poll::Ready(Ok(false)),
+            polled => polled.map_ok(|()| true),
+        })
+        .await
     }
 
     fn peek_now(&self, buffer: &mut [u8]) -> io::Result<Option<usize>> {
@@ -113,7 +123,8 @@ impl Conn {
 
     pub(crate) fn poll_peer_closed(&self, cx: &mut Context<'_>) -> Poll<()> {
         self.el().tasks().budgeted(cx, Cost::SystemCall, |cx| {
-            if self.state().is_peer_closed() {
+            let is_stale = self.input.catch_up(self.el());
+            if self.state().is_peer_closed() || (is_stale && self.is_peer_closed()) {
                 Poll::Ready(())
             } else {
                 self.wait_for(cx, Events::PEER_CLOSED)
