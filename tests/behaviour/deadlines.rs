@@ -70,6 +70,20 @@ fn many_timers_are_moved_before_their_old_deadline_so_that_others_are_not_held_u
 }
 
 #[test]
+fn a_few_old_deadlines_that_pass_before_their_batch_hold_no_timer_up() {
+    each_loop(|el| {
+        let _far_off = push_back(&el, LATE, |_| 2 * LATE);
+        // This one has the last slot, so its batch is many turns away.
+        let overdue = after(&el, ms(0), |_| panic!("it was pushed back"));
+        assert!(el.reset_timer(overdue, LATE));
+        let mark = Log::new();
+        after(&el, ms(0), with!(mark => move |_| mark.push("due")));
+        el.turn().unwrap();
+        assert_eq!(mark.take(), ["due"]);
+    });
+}
+
+#[test]
 fn many_timers_that_are_far_off_or_have_gone_leave_the_loop_asleep() {
     each_loop(|el| {
         let fired = push_back(&el, LATE, |_| 2 * LATE);

@@ -7,7 +7,7 @@ mod slots;
 use std::collections::VecDeque;
 
 use heap::{Heap, Node};
-use pushed_back::PushedBack;
+use pushed_back::{BATCH, PushedBack};
 use slots::Slots;
 
 /// A table this small is not worth shrinking.
@@ -211,11 +211,18 @@ impl<A> TimerTable<A> {
                 self.move_if_pushed_back(slot);
             }
         }
+        let mut moves_left = BATCH;
         while let Some(Node { key, .. }) = self.first_node(now) {
+            // The batches fall behind when turns are slow, so some timers do reach the top.
             if let State::PushedBack { .. } = self.entries[key.slot()].state {
-                // This timer must wait for its batch. Those behind it wait too, so that all still
-                // run in the order of their deadlines.
-                return;
+                if moves_left == 0 {
+                    // The timers behind this one wait too, so that all still run in the order of
+                    // their deadlines.
+                    return;
+                }
+                moves_left -= 1;
+                self.move_if_pushed_back(key.slot);
+                continue;
             }
             self.heap.remove(key.slot());
             self.entries[key.slot()].state = State::Due;

@@ -5,7 +5,7 @@
 //! the loop, so many are moved in batches, beginning ahead of the earliest of their places.
 
 /// Moving this many timers takes less than a millisecond.
-const BATCH: usize = 4096;
+pub(super) const BATCH: usize = 4096;
 /// The work begins this many nanoseconds ahead for each timer, which is ten times its cost.
 const LEAD: u64 = 2000;
 
