@@ -17,7 +17,7 @@ use crate::tables::tasks;
 /// When the future ends, the tasks, timers and handlers that are left over are dropped. Output
 /// that sockets have accepted then gets the [drain timeout](crate::Limits::drain_timeout) to
 /// reach its peers. So a peer that has stopped reading delays the return by that long, which is 30
-/// seconds. For a shorter exit, use the builder and [`EventLoop::shutdown`].
+/// seconds unless you [set](crate::net::Writer::set_limits) another for its connection.
 ///
 /// Make sockets and sleeps inside an `async` block, because the argument is evaluated before
 /// the loop exists.

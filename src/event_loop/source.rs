@@ -6,6 +6,7 @@ use std::cell::Cell;
 use std::io::{self, ErrorKind};
 use std::os::fd::RawFd;
 use std::rc::{Rc, Weak};
+use std::time::Duration;
 
 pub(crate) use false_reports::FalseReport;
 pub(super) use false_reports::FalseReports;
@@ -48,6 +49,11 @@ pub(crate) trait Source {
     /// Whether closing the descriptor now could destroy output that is on its way.
     fn is_delivering(&self) -> bool {
         false
+    }
+
+    /// The source's drain timeout, if it can differ from the loop's.
+    fn drain_timeout(&self) -> Option<Duration> {
+        None
     }
 
     /// Drops the user's callbacks, but goes on sending.

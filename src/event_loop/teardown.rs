@@ -5,7 +5,6 @@ use std::{io, mem};
 
 use super::outbox::{PeerWait, deadline_after};
 use super::{EventLoop, Flags, Handle, current};
-use crate::sys::Wait;
 use crate::unwind::FirstPanic;
 
 /// How long a plain drop may block for output.
@@ -48,22 +47,23 @@ impl EventLoop {
             }
         }
         self.outbox().drain(&self, Flags::FULL_TURN, deadline)?;
-        self.tear_down(deadline, PeerWait { quiet_period: QUIET_PERIOD, longest: timeout })?;
+        let peers = PeerWait { quiet_period: QUIET_PERIOD, longest: timeout };
+        self.tear_down(|| self.outbox().drain_and_linger(&self, deadline, peers))?;
         Ok(self.outbox().lost.get().wrapping_sub(lost_before))
     }
 
     /// Ends the loop of [`run`](super::run()). Unlike `shutdown`, it runs no task or handler again.
     pub(crate) fn finish_run(self) {
         let peers = PeerWait { quiet_period: QUIET_PERIOD, longest: LONGEST_PEER_WAIT };
-        self.end(self.config().limits.drain_timeout, peers);
+        self.end(|| self.outbox().drain_within_timeouts(&self, peers));
     }
 
-    fn end(&self, timeout: Duration, peers: PeerWait) {
+    fn end(&self, drain: impl FnOnce() -> io::Result<()>) {
         // A forked child must not send, close or unregister for its parent.
         if !self.is_inherited() && !self.core.is_torn_down.get() {
             let _running = self.start_running();
             // If the poll fails, whatever was left unsent has been reported.
-            let _ = self.tear_down(deadline_after(timeout), peers);
+            let _ = self.tear_down(drain);
         }
     }
 }
@@ -75,7 +75,9 @@ impl Drop for EventLoop {
             // Leaking the copy keeps its destructors away from the parent's descriptors.
             mem::forget(self.handle());
         }
-        self.end(DROP_TIMEOUT, PeerWait { quiet_period: Duration::ZERO, longest: DROP_TIMEOUT });
+        let deadline = deadline_after(DROP_TIMEOUT);
+        let peers = PeerWait { quiet_period: Duration::ZERO, longest: DROP_TIMEOUT };
+        self.end(|| self.outbox().drain_and_linger(self, deadline, peers));
     }
 }
 
@@ -97,14 +99,14 @@ impl Handle {
         }
     }
 
-    /// Closes the loop, sends what is left until `deadline`, and releases every descriptor.
-    fn tear_down(&self, deadline: Wait, peers: PeerWait) -> io::Result<()> {
+    /// Closes the loop, calls `drain` to send what is left, and releases every descriptor.
+    fn tear_down(&self, drain: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
         let mut panics = FirstPanic::default();
         self.core.is_torn_down.set(true);
         self.close(&mut panics);
 
         let mut result = Ok(());
-        panics.catch(|| result = self.outbox().drain_and_linger(self, deadline, peers));
+        panics.catch(|| result = drain());
         for source in self.sources() {
             panics.catch(move || source.abort());
         }

@@ -26,6 +26,7 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::rc::{Rc, Weak};
 use std::task::Waker;
+use std::time::Duration;
 
 pub(crate) use barrier::Held;
 pub use fault::CloseCause;
@@ -284,6 +285,10 @@ impl Source for Conn {
 
     fn is_delivering(&self) -> bool {
         !self.state().has_stopped() && (self.sendable() > 0 || self.kernel_holds_output())
+    }
+
+    fn drain_timeout(&self) -> Option<Duration> {
+        Some(self.limits().drain_timeout)
     }
 
     fn start_watching(&self) {

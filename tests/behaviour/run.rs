@@ -1,11 +1,11 @@
 //! `aeloop::run`: a loop for one future, and what becomes of the rest when that ends.
 
 use std::future::pending;
-use std::io::Read;
+use std::io::{Read, Write};
 use std::thread;
 
 use aeloop::task::yield_now;
-use aeloop::{Handle, spawn};
+use aeloop::{Handle, Limits, spawn};
 use futures::AsyncWriteExt;
 
 use crate::common::*;
@@ -42,6 +42,29 @@ fn accepted_output_gets_longer_than_the_second_of_a_drop() {
                 thread::sleep(ms(1500));
                 let mut bytes = Vec::new();
                 peer.read_to_end(&mut bytes).map(|_| bytes)
+            })
+        });
+        assert!(reader.join().unwrap().unwrap() == pattern(4 * MIB));
+    });
+}
+
+#[test]
+fn each_connection_gets_its_own_drain_timeout() {
+    with_time_limit("run".into(), || {
+        let reader = aeloop::run(async {
+            let [(short, mut stalled), (long, mut slow)] = [local_stream(), local_stream()];
+            short.writer().set_limits(Limits::new().drain_timeout(ms(20)));
+            long.writer().set_limits(Limits::new().drain_timeout(LATE));
+            short.writer().write_all(&pattern(4 * MIB)).unwrap();
+            long.writer().write_all(&pattern(4 * MIB)).unwrap();
+            thread::spawn(move || {
+                // A write fails once the loop has given this peer up.
+                while stalled.write(b"x").is_ok() {
+                    thread::sleep(ms(5));
+                }
+                slow.set_nonblocking(false).unwrap();
+                let mut bytes = Vec::new();
+                slow.read_to_end(&mut bytes).map(|_| bytes)
             })
         });
         assert!(reader.join().unwrap().unwrap() == pattern(4 * MIB));

@@ -1,5 +1,7 @@
 //! Sending what is left when the loop shuts down.
 
+use std::collections::BTreeMap;
+use std::rc::{Rc, Weak};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
@@ -64,6 +66,32 @@ impl Outbox {
                 return Ok(());
             }
         }
+    }
+
+    /// Like `drain_and_linger`, but gives up on each socket at its own drain timeout.
+    pub(in crate::event_loop) fn drain_within_timeouts(
+        &self,
+        el: &Handle,
+        peers: PeerWait,
+    ) -> io::Result<()> {
+        let start = Instant::now();
+        let mut by_timeout = BTreeMap::<Duration, Vec<_>>::new();
+        for source in el.sources() {
+            let timeout = source.drain_timeout().unwrap_or(el.config().limits.drain_timeout);
+            by_timeout.entry(timeout).or_default().push(Rc::downgrade(&source));
+        }
+        for (timeout, sources) in by_timeout {
+            let deadline = deadline_after(timeout.saturating_sub(start.elapsed()));
+            self.drain_and_linger(el, deadline, peers)?;
+            if !has_passed(deadline) {
+                // Every socket has finished.
+                break;
+            }
+            for source in sources.iter().filter_map(Weak::upgrade) {
+                source.abort();
+            }
+        }
+        Ok(())
     }
 
     /// Sends what is left on a closed loop. Then it does one lingering close for all of the
