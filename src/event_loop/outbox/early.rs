@@ -12,7 +12,6 @@
 //! each reply then has to wake its client.
 
 use std::cell::{Cell, RefCell};
-use std::rc::Rc;
 
 use super::Outbox;
 use crate::event_loop::Handle;
@@ -39,8 +38,8 @@ pub(super) struct EarlyFlush {
     pub(super) is_on: Cell<bool>,
     /// When the last early flush ended.
     flushed_at: Cell<Nanos>,
-    /// One entry for each send since step 2 last ended: the address of the source that sent. A
-    /// repeated address means a wasted send.
+    /// One entry for each send since step 2 last ended: the slot of the source that sent. A
+    /// repeated slot means a wasted send.
     senders: RefCell<Vec<usize>>,
     balance: Cell<isize>,
     /// Until this time, output that the balance covers does not wait.
@@ -109,10 +108,10 @@ impl Outbox {
     fn flush_and_record(&self, committed: bool) {
         for source in take_current(&self.listed) {
             let Some(source) = source.upgrade() else { continue };
-            let sends_before = self.sends.get();
+            let (slot, sends_before) = (source.registration().slot(), self.sends.get());
             source.flush(committed);
             if self.sends.get() != sends_before {
-                self.early.senders.borrow_mut().push(Rc::as_ptr(&source).addr());
+                self.early.senders.borrow_mut().push(slot);
             }
         }
     }
