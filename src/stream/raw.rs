@@ -9,6 +9,16 @@ use super::{Conn, Fault, Switches};
 use crate::event_loop::{Cost, FalseReport};
 use crate::sys::{self, Events};
 
+/// The errors with which the kernel says that a connection has broken.
+const BROKEN_CONNECTION: [Errno; 6] = [
+    Errno::CONNRESET,
+    Errno::CONNABORTED,
+    Errno::PIPE,
+    Errno::TIMEDOUT,
+    Errno::HOSTUNREACH,
+    Errno::NETUNREACH,
+];
+
 impl Conn {
     /// Gives the descriptor to user code, which may turn on kernel TLS.
     #[inline]
@@ -113,7 +123,7 @@ impl Conn {
         self.registration.note_progress(direction);
         if let Err(error) = &result
             && let Some(errno) = Errno::from_io_error(error)
-            && [Errno::CONNRESET, Errno::PIPE, Errno::TIMEDOUT, Errno::HOSTUNREACH].contains(&errno)
+            && BROKEN_CONNECTION.contains(&errno)
             && sys::socket::may_be_broken(self.socket.as_fd())
         {
             self.fail(Fault::Os(errno));
