@@ -222,3 +222,18 @@ fn deferring_flushes_completes_one_that_is_waiting() {
         writer.abort();
     });
 }
+
+#[test]
+fn another_thread_can_wait_for_a_writers_flush_and_close() {
+    each_loop(|el| {
+        let (stream, peer) = local_stream();
+        let writer = stream.writer();
+        writer.write_all(b"bye").unwrap();
+        let waits = futures::future::try_join(writer.flushed(), writer.closed());
+        let waiter = std::thread::spawn(|| futures::executor::block_on(waits));
+        drop(stream);
+        el.turn().unwrap();
+        assert_eq!(available(&peer), b"bye");
+        waiter.join().unwrap().unwrap();
+    });
+}
