@@ -242,6 +242,8 @@ macro_rules! stream_api {
                 /// other than [`WouldBlock`](ErrorKind::WouldBlock). Use it for calls that the
                 /// stream does not offer, such as `sendfile` or passing descriptors.
                 ///
+                /// What a [`Writer`] writes during that wait also goes first.
+                ///
                 /// Under the [barrier](crate::Builder::output_barrier) it first waits for a round
                 /// of hooks to commit. No [limit](crate::Limits) counts what `operation` sends,
                 /// and the loop does not keep it from raising `SIGPIPE`, which Rust programs
