@@ -122,7 +122,15 @@ impl Handle {
 
     /// Step 6. Returns how many descriptors were reported or injected.
     #[inline(always)]
-    pub(super) fn files_step(&self, flags: Flags, mut events: EventList) -> usize {
+    pub(super) fn files_step(
+        &self,
+        flags: Flags,
+        driver: &Driver<'_>,
+        mut events: EventList,
+    ) -> usize {
+        if driver.has_forked(self) {
+            return 0;
+        }
         let mut count = 0;
         if flags.contains(Flags::FILES) {
             self.outbox().read_resumed(self);
@@ -131,6 +139,9 @@ impl Handle {
                 self.flush_if_due();
                 super::guest::before_dispatch();
                 self.dispatch(token, ready);
+                if driver.has_forked(self) {
+                    return count;
+                }
             }
             events.clear();
             if !self.core.injected.borrow().is_empty() {

@@ -95,7 +95,11 @@ impl Handle {
         }
         self.outbox().run_round(|| {
             self.core.foreign.run_hook(self, Phase::BeforeSleep);
-            self.run_hooks(Phase::BeforeSleep);
+            if driver.has_forked(self) {
+                self.outbox().refuse_commit();
+            } else {
+                self.run_hooks(Phase::BeforeSleep);
+            }
         })
     }
 
@@ -113,7 +117,7 @@ impl Handle {
         self.clock().cache_latest();
         if flags.contains(Flags::AFTER_SLEEP) {
             self.core.foreign.run_hook(self, Phase::AfterSleep);
-            if driver.runs_rust() {
+            if driver.runs_rust() && !driver.has_forked(self) {
                 self.run_hooks(Phase::AfterSleep);
             }
         }

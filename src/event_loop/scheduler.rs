@@ -35,7 +35,7 @@ impl Handle {
     /// Step 8. Returns how many closures and polls ran.
     #[inline]
     pub(super) fn tasks_step(&self, flags: Flags, driver: &mut Driver<'_>) -> usize {
-        if flags.contains(Flags::TASKS) {
+        if flags.contains(Flags::TASKS) && !driver.has_forked(self) {
             return self.run_tasks(driver);
         }
         self.tasks().note_skipped_step();

@@ -202,7 +202,7 @@ impl Handle {
             return 0;
         }
         let mut count = self.core.foreign.run_timers(self);
-        if driver.runs_rust() {
+        if driver.runs_rust() && !driver.has_forked(self) {
             self.note_if_caught_up(self.due_deadline().unwrap_or(NEVER));
             count += self.timers().run_due(self);
         }

@@ -46,13 +46,16 @@ impl Handle {
         if self.needs_poll(flags) {
             // Hooks come first, so that a commit precedes the replies that it covers.
             let committed = self.before_sleep_step(flags, driver);
+            if driver.has_forked(self) {
+                return Ok(0);
+            }
             // Output leaves before the wait, because peers may be waiting for it.
             self.outbox().flush(committed);
             // The timeout is chosen last, so that it allows for whatever the hooks added.
             let timeout = self.choose_timeout(flags, driver);
             let events = self.wait_step(flags, driver, timeout)?;
             self.after_sleep_step(flags, driver);
-            processed += self.files_step(flags, events);
+            processed += self.files_step(flags, driver, events);
         }
         // Timers follow the handlers, so that input which came in time can cancel its timeout.
         processed += self.timers_step(flags, driver);
@@ -110,6 +113,14 @@ impl Driver<'_> {
             Self::Foreign(driver) => driver.runs_rust(),
             _ => true,
         }
+    }
+
+    /// Whether a C callback has forked in this turn, and this is the child. The steps must then
+    /// run no more Rust code: until the next turn takes the loop over, a stream that is used would
+    /// give its socket up to the parent.
+    #[inline]
+    pub(super) fn has_forked(&self, el: &Handle) -> bool {
+        matches!(self, Self::Foreign(driver) if driver.runs_rust()) && el.is_inherited()
     }
 }
 

@@ -34,6 +34,7 @@ unsafe extern "C" {
     pub safe fn aeProcessEvents(el: Ae, flags: c_int) -> c_int;
     pub safe fn aeDeleteFileEvent(el: Ae, fd: c_int, mask: c_int);
     pub safe fn aeSetBeforeSleepProc(el: Ae, hook: Option<extern "C" fn(Ae)>);
+    pub safe fn aeSetAfterSleepProc(el: Ae, hook: Option<extern "C" fn(Ae)>);
     pub safe fn aeCreateFileEvent(
         el: Ae,
         fd: c_int,

@@ -60,6 +60,11 @@ impl Outbox {
         !barrier.is_held.get()
     }
 
+    /// Keeps the round that is under way from committing.
+    pub(in crate::event_loop) fn refuse_commit(&self) {
+        self.barrier.is_held.set(true);
+    }
+
     /// Wakes the tasks that wait for a commit, once the loop has closed and none can come.
     pub(in crate::event_loop) fn wake_commit_waiters(&self, panics: &mut FirstPanic) {
         for waiter in take_current(&self.barrier.waiters) {

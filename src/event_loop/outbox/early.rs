@@ -128,7 +128,7 @@ impl Handle {
     /// handler, timer, posted closure and task poll, so never in the middle of one.
     #[inline]
     pub(crate) fn flush_if_due(&self) {
-        if self.flushes_early() && self.outbox().is_flush_requested() {
+        if self.flushes_early() && self.outbox().is_flush_requested() && !self.is_inherited() {
             self.outbox().flush_if_due(self.clock());
         }
     }
