@@ -90,7 +90,10 @@ impl Handle {
             return false;
         }
         if !driver.runs_rust() {
-            self.core.foreign.run_hook(self, Phase::BeforeSleep);
+            // C's hook may turn the barrier on, and then hold output or nest a turn.
+            self.outbox().run_incomplete_round(|| {
+                self.core.foreign.run_hook(self, Phase::BeforeSleep);
+            });
             return false;
         }
         self.outbox().run_round(|| {

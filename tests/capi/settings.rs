@@ -493,3 +493,30 @@ fn rust_streams_carry_on_in_the_child_of_a_c_handler() {
 fn rust_streams_carry_on_in_the_child_of_a_c_timer() {
     in_child_process(|| assert_replies_survive_a_fork(|ae, _| add_c_timer(ae)));
 }
+
+#[test]
+fn the_c_hook_that_turns_the_barrier_on_is_a_hook_like_any_other() {
+    // A panic in the hook would abort the process.
+    in_child_process(|| {
+        with_loop(|ae| {
+            let (kept, (socket, _peer)) = (Log::new(), unix_pair());
+            ae.on_readable(&socket);
+            let _action = in_callbacks(with!(kept => move || {
+                aeSetBeforeSleepProc(ae, None);
+                let el = ae.handle_with(builder().output_barrier(true)).unwrap();
+                let (stream, peer) = local_stream();
+                stream.writer().write_all(b"reply").unwrap();
+                take_turn(ae);
+                el.hold_output();
+                kept.push((stream, peer));
+            }));
+            aeSetBeforeSleepProc(ae, Some(c_hook));
+            take_turn(ae);
+            let (_stream, peer) = kept.take().pop().unwrap();
+            assert_eq!(available(&peer), b"");
+            take_turn(ae);
+            assert_eq!(available(&peer), b"reply");
+            aeDeleteFileEvent(ae, socket.as_raw_fd(), READABLE);
+        });
+    });
+}

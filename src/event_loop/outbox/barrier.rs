@@ -60,6 +60,14 @@ impl Outbox {
         !barrier.is_held.get()
     }
 
+    /// Calls `run_c_hook`, which cannot unwind, as a round that never commits.
+    #[inline]
+    pub(in crate::event_loop) fn run_incomplete_round(&self, run_c_hook: impl FnOnce()) {
+        let was_in_round = self.barrier.is_in_round.replace(true);
+        run_c_hook();
+        self.barrier.is_in_round.set(was_in_round);
+    }
+
     /// Keeps the round that is under way from committing.
     pub(in crate::event_loop) fn refuse_commit(&self) {
         self.barrier.is_held.set(true);
