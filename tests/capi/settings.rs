@@ -520,3 +520,20 @@ fn the_c_hook_that_turns_the_barrier_on_is_a_hook_like_any_other() {
         });
     });
 }
+
+#[test]
+fn inside_a_delete_the_c_hook_holds_output_through_the_current_handle() {
+    with_time_limit("delete".into(), || {
+        let (ae, _other) = (aeCreateEventLoop(1 << 20), EventLoop::new().unwrap());
+        let (el, _reports) = handle_with_reports(ae, builder().output_barrier(true));
+        let ((stream, peer), refusals) = (el.block_on(async { local_stream() }), Log::new());
+        let _action = in_callbacks(with!(refusals => move || {
+            refusals.push(ae.handle().is_err());
+            Handle::current().hold_output();
+        }));
+        aeSetBeforeSleepProc(ae, Some(c_hook));
+        stream.writer().write_all(b"reply").unwrap();
+        aeDeleteEventLoop(ae);
+        assert_eq!((refusals.take()[0], available(&peer)), (true, vec![]));
+    });
+}
