@@ -8,18 +8,20 @@
 //!
 //! `sendfile` blocks the loop while it reads from a disk, so this suits files that are cached.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::fd::BorrowedFd;
 use std::path::Path;
 use std::rc::Rc;
 
+use aeloop::Limits;
 use aeloop::net::{TcpListener, TcpStream};
 use aeloop::task::yield_now;
 use futures::AsyncWriteExt;
 
 /// The most that one connection sends before the others get a turn.
 const PIECE: u64 = 1 << 20;
+const LONGEST_HEADER: usize = 64 << 10;
 
 fn main() -> io::Result<()> {
     let mut arguments = std::env::args().skip(1);
@@ -27,7 +29,7 @@ fn main() -> io::Result<()> {
     let path: Rc<Path> = Path::new(&arguments.next().ok_or_else(usage)?).into();
     let address = arguments.next().unwrap_or_else(|| "127.0.0.1:8080".to_owned());
     // A wrong path should stop the server now, and not each of its clients later.
-    File::open(&path)?;
+    open(&path)?;
 
     let el = aeloop::EventLoop::new()?;
     TcpListener::bind(address)?.on_accept(move |el, stream, peer| {
@@ -41,14 +43,24 @@ fn main() -> io::Result<()> {
     el.run()
 }
 
+/// A directory opens too, but cannot be sent. Opening a named pipe would block the loop.
+fn open(path: &Path) -> io::Result<File> {
+    if !fs::metadata(path)?.is_file() {
+        let message = format!("{} is not a regular file", path.display());
+        return Err(io::Error::new(ErrorKind::InvalidInput, message));
+    }
+    File::open(path)
+}
+
 pub async fn serve(mut stream: TcpStream, path: &Path) -> io::Result<()> {
+    stream.writer().set_limits(Limits::new().input(LONGEST_HEADER));
     // Every request gets the same answer, so only the end of its header matters.
     let skip_request =
         |input: &[u8]| Ok(memchr::memmem::find(input, b"\r\n\r\n").map_or(0, |at| at + 4));
     if stream.consume_with(skip_request).await? == 0 {
         return Ok(());
     }
-    let file = File::open(path)?;
+    let file = open(path)?;
     let length = file.metadata()?.len();
     let header =
         format!("HTTP/1.1 200 OK\r\nContent-Length: {length}\r\nConnection: close\r\n\r\n");

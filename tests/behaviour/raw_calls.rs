@@ -276,3 +276,28 @@ fn the_example_sends_a_header_and_then_the_whole_file() {
         assert!(reply.join().unwrap() == [&header[..], &pattern(3 * MIB)].concat());
     }));
 }
+
+#[test]
+fn the_example_promises_no_body_for_a_directory() {
+    each_loop(|el| {
+        let (stream, mut peer) = tcp_stream();
+        peer.write_all(b"GET / HTTP/1.1\r\n\r\n").unwrap();
+        let reply = read_in_background(peer);
+        let served = el.block_on(example::serve(stream, env!("CARGO_TARGET_TMPDIR").as_ref()));
+        el.run().unwrap();
+        assert_eq!(reply.join().unwrap(), b"");
+        assert!(served.unwrap_err().to_string().contains("not a regular file"));
+    });
+}
+
+#[test]
+fn the_example_gives_up_on_a_header_that_does_not_end() {
+    each_loop(|el| {
+        let (stream, mut peer) = tcp_stream();
+        let sender = std::thread::spawn(move || _ = peer.write_all(&vec![b'a'; MIB]));
+        let error = el.block_on(example::serve(stream, "unused".as_ref())).unwrap_err();
+        assert!(error.to_string().contains("limit on unconsumed input"), "{error}");
+        drop(el);
+        sender.join().unwrap();
+    });
+}
