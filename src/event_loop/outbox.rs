@@ -130,7 +130,7 @@ impl Outbox {
         self.retry_at.get()
     }
 
-    /// Step 2. `committed` says whether this turn's round of hooks committed.
+    /// Visits every listed source. `committed` says whether this turn's round of hooks committed.
     #[inline]
     pub(super) fn flush(&self, committed: bool) {
         // A source that cannot send everything requests a flush or a retry again.

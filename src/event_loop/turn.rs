@@ -46,11 +46,8 @@ impl Handle {
         if self.needs_poll(flags) {
             // Hooks come first, so that a commit precedes the replies that it covers.
             let committed = self.before_sleep_step(flags, driver);
-            if driver.has_forked(self) {
-                return Ok(0);
-            }
             // Output leaves before the wait, because peers may be waiting for it.
-            self.outbox().flush(committed);
+            self.flush_step(committed, driver);
             // The timeout is chosen last, so that it allows for whatever the hooks added.
             let timeout = self.choose_timeout(flags, driver);
             let events = self.wait_step(flags, driver, timeout)?;
@@ -71,6 +68,14 @@ impl Handle {
         self.core.process.get().check()?;
         self.core.counters.turns.add(1);
         Ok(())
+    }
+
+    /// Step 2. `committed` says whether this turn's round of hooks committed.
+    #[inline(always)]
+    fn flush_step(&self, committed: bool, driver: &Driver<'_>) {
+        if !driver.has_forked(self) {
+            self.outbox().flush(committed);
+        }
     }
 
     /// As in ae, a turn with no descriptor to poll skips the first six steps, unless it may
