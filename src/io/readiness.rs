@@ -18,7 +18,7 @@ use std::task::{Context, Poll};
 
 use super::wait_queue::{Ticket, WaitQueue};
 use crate::event_loop::guest::ReadEpoch;
-use crate::event_loop::{Cost, FalseReport, Handle, Registration, Source, closed_error};
+use crate::event_loop::{Cost, FalseReport, Handle, QueueMark, Registration, Source, closed_error};
 use crate::sys::{self, Events};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -49,6 +49,9 @@ struct Waiting {
     callers: WaitQueue,
     /// The report that has come since the last call, if any.
     report: Cell<Option<Events>>,
+    /// Set by a report that nobody waited for, and cleared by the next call or wait. Once the run
+    /// queue has passed this mark, every task that was runnable at that report has been polled.
+    unawaited_report: Cell<Option<QueueMark>>,
 }
 
 impl Waiting {
@@ -99,6 +102,21 @@ impl Descriptor {
             self.readers.wake_watchers_and_first_caller();
         }
     }
+
+    /// Deals with a report that nobody waits for. It would repeat for ever, so the interest, which
+    /// otherwise stays armed between awaits, is dropped. On a busy loop a reader may have been
+    /// woken and not yet polled, so read interest stays until the runnable tasks have had their
+    /// chance. Dropping it sooner would cost two `epoll_ctl` calls for each request.
+    fn note_unawaited_report(&self, direction: Direction) {
+        let (registration, waiting) = (&self.registration, self.waiting(direction));
+        let tasks = registration.el.tasks();
+        let mark = waiting.unawaited_report.take().unwrap_or_else(|| tasks.mark_queue());
+        if direction == Direction::Read && !tasks.has_passed(mark) {
+            waiting.unawaited_report.set(Some(mark));
+        } else {
+            let _ = registration.set_interest(registration.interest() - direction.events());
+        }
+    }
 }
 
 impl Source for Descriptor {
@@ -118,9 +136,7 @@ impl Source for Descriptor {
             let waiting = self.waiting(direction);
             waiting.report.set(Some(events));
             if waiting.is_empty() {
-                // Interest stays armed between awaits. It is dropped only here, after a report
-                // that nobody waited for.
-                let _ = registration.set_interest(registration.interest() - direction.events());
+                self.note_unawaited_report(direction);
             } else if registration.doubts_reports(direction.events()) {
                 waiting.wake_all();
             } else {
@@ -206,6 +222,7 @@ impl Waiter {
     }
 
     fn wait<R>(&self, cx: &Context<'_>, role: Role) -> Poll<io::Result<R>> {
+        self.waiting().unawaited_report.set(None);
         if let Some(report) = self.waiting().report.take() {
             self.judge_report(report, role);
         }
@@ -286,6 +303,7 @@ impl Waiter {
         });
         if result.is_ready() {
             self.waiting().report.set(None);
+            self.waiting().unawaited_report.set(None);
             self.registration().note_progress(self.direction.events());
             if was_woken {
                 self.waiting().callers.wake_first();

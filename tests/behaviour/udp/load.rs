@@ -212,3 +212,64 @@ fn flush_early_keeps_the_batching_of_quick_tasks() {
         assert!(flushes <= 110, "{flushes} flushes for 100 rounds");
     });
 }
+
+#[test]
+fn a_steady_exchange_changes_no_registration_while_its_tasks_wait_for_a_later_slice() {
+    const SOCKETS: usize = 16;
+    each_loop(|el| {
+        let mut peers = Vec::new();
+        for _ in 0..SOCKETS {
+            let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
+            let peer = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
+            peer.connect(socket.local_addr().unwrap()).unwrap();
+            peer.set_nonblocking(true).unwrap();
+            peers.push(peer);
+            el.spawn(async move {
+                loop {
+                    let (_, from) = socket.recv_from(&mut [0]).await.unwrap();
+                    // Together the requests take longer than a slice.
+                    std::thread::sleep(ms(1));
+                    socket.send_to(b"y", from).await.unwrap();
+                }
+            });
+        }
+        el.run_until_idle().unwrap();
+
+        let before = el.stats().control_calls;
+        for _ in 0..3 {
+            for peer in &peers {
+                peer.send(b"x").unwrap();
+            }
+            for peer in &peers {
+                while peer.recv(&mut [0]).is_err() {
+                    el.turn().unwrap();
+                }
+            }
+        }
+        if !el.backend_name().ends_with("re-arm") {
+            assert_eq!(el.stats().control_calls, before);
+        }
+    });
+}
+
+#[test]
+fn a_datagram_that_nobody_receives_does_not_keep_a_busy_loop_reporting_it() {
+    each_loop(|el| {
+        let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
+        let address = socket.local_addr().unwrap();
+        assert!(el.block_on(aeloop::time::timeout(ms(1), socket.recv(&mut [0]))).is_err());
+        el.spawn(async {
+            loop {
+                aeloop::task::yield_now().await;
+            }
+        });
+        std::net::UdpSocket::bind("127.0.0.1:0").unwrap().send_to(b"x", address).unwrap();
+        while el.stats().events == 0 {
+            el.turn().unwrap();
+        }
+        for _ in 0..20 {
+            el.turn().unwrap();
+        }
+        assert!(el.stats().events <= 4, "{} events", el.stats().events);
+    });
+}
