@@ -179,6 +179,17 @@ fn pipelines_and_fan_outs_keep_their_batching() {
 }
 
 #[test]
+fn so_does_a_pipeline_whose_requests_are_tasks_that_compute() {
+    const TURNS: u64 = 1000;
+    for work in [(16, us(50)), (64, us(10))] {
+        each_builder(move |builder| {
+            let (sends, _) = sends_in(&early_loop(builder), TURNS, work, &[writer()], |_, _| 0..1);
+            assert!(sends * 10 <= TURNS * 11, "{sends} sends for {work:?}");
+        });
+    }
+}
+
+#[test]
 fn after_a_slow_handler_replies_stop_waiting_for_a_while_unless_that_wastes_sends() {
     each_builder(|builder| {
         let el = early_loop(builder);

@@ -4,7 +4,7 @@
 //! same turn. An early send that turns out not to be the socket's last is therefore *wasted*.
 //! The loop keeps an account of that. Each send earns one credit, and each wasted one costs
 //! twenty. The balance decides how long output must wait, for each listed socket: 20 µs, or
-//! 200 µs while the balance is negative, as when many handlers write to the same sockets.
+//! 200 µs and more while the balance is negative, as when many handlers write to the same sockets.
 //!
 //! That rule cannot foresee a handler that is slow only now and then. So for a while after a long
 //! wait, output does not wait at all, as far as the balance would cover the waste. Quick handlers
@@ -22,6 +22,8 @@ use crate::tables::clock::{Clock, Nanos};
 /// loop's time.
 const WAIT_PER_SOCKET: Nanos = 20_000;
 const WAIT_PER_SOCKET_IN_DEBT: Nanos = 200_000;
+/// The wait grows with the debt, until few enough sends are wasted for the debt to stop growing.
+const WAIT_PER_CREDIT_OWED: Nanos = 3_000;
 /// The credits that a wasted send costs. At this price, sending without any wait adds at most one
 /// send in twenty.
 const WASTE_PRICE: isize = 20;
@@ -47,9 +49,16 @@ pub(super) struct EarlyFlush {
 }
 
 impl EarlyFlush {
+    fn wait_per_socket(&self) -> Nanos {
+        match self.balance.get() {
+            0.. => WAIT_PER_SOCKET,
+            debt => WAIT_PER_SOCKET_IN_DEBT + WAIT_PER_CREDIT_OWED * debt.unsigned_abs() as Nanos,
+        }
+    }
+
     fn is_due(&self, listed: usize, clock: &Clock) -> bool {
         let now = clock.now();
-        let wait = if self.balance.get() < 0 { WAIT_PER_SOCKET_IN_DEBT } else { WAIT_PER_SOCKET };
+        let wait = self.wait_per_socket();
         // Writes read no clock, so output is taken to be as old as the last poll or early flush.
         let since = clock.cached().max(self.flushed_at.get());
         let Some(overdue) = (now - since).checked_sub(wait * listed as Nanos) else {
