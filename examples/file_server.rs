@@ -54,9 +54,12 @@ fn open(path: &Path) -> io::Result<File> {
 
 pub async fn serve(mut stream: TcpStream, path: &Path) -> io::Result<()> {
     stream.writer().set_limits(Limits::new().input(LONGEST_HEADER));
-    // Every request gets the same answer, so only the end of its header matters.
-    let skip_request =
-        |input: &[u8]| Ok(memchr::memmem::find(input, b"\r\n\r\n").map_or(0, |at| at + 4));
+    let mut wants_body = true;
+    // Every request names the same file, so only its method and the end of its header matter.
+    let skip_request = |input: &[u8]| {
+        wants_body = !input.trim_ascii_start().starts_with(b"HEAD ");
+        Ok(header_length(input))
+    };
     if stream.consume_with(skip_request).await? == 0 {
         return Ok(());
     }
@@ -67,7 +70,7 @@ pub async fn serve(mut stream: TcpStream, path: &Path) -> io::Result<()> {
     stream.write_all(header.as_bytes()).await?;
 
     let mut offset = 0;
-    while offset < length {
+    while wants_body && offset < length {
         let count = (length - offset).min(PIECE) as usize;
         // `write_with` sends the header first, and waits whenever the socket is full.
         match stream.write_with(|socket| send_file(socket, &file, offset, count)).await? {
@@ -77,6 +80,19 @@ pub async fn serve(mut stream: TcpStream, path: &Path) -> io::Result<()> {
         yield_now().await;
     }
     Ok(())
+}
+
+/// The length up to the empty line that ends the header, or 0 if that has yet to come. People who
+/// type a request end its lines with LF alone.
+fn header_length(input: &[u8]) -> usize {
+    let mut length = input.len() - input.trim_ascii_start().len();
+    for line in input[length..].split_inclusive(|&byte| byte == b'\n') {
+        length += line.len();
+        if matches!(line, b"\n" | b"\r\n") {
+            return length;
+        }
+    }
+    0
 }
 
 #[cfg(target_os = "linux")]

@@ -278,6 +278,22 @@ fn the_example_sends_a_header_and_then_the_whole_file() {
 }
 
 #[test]
+fn the_example_answers_a_typed_request_and_sends_no_body_for_head() {
+    each_loop(|el| {
+        let path = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("Cargo.toml");
+        let file = std::fs::read(&path).unwrap();
+        for (request, body) in [("\nGET /\n\n", &file[..]), ("HEAD / HTTP/1.1\r\n\r\n", b"")] {
+            let (stream, mut peer) = tcp_stream();
+            peer.write_all(request.as_bytes()).unwrap();
+            let reply = read_in_background(peer);
+            el.block_on(example::serve(stream, &path)).unwrap();
+            el.run().unwrap();
+            assert!(reply.join().unwrap().ends_with(&[b"close\r\n\r\n", body].concat()));
+        }
+    });
+}
+
+#[test]
 fn the_example_promises_no_body_for_a_directory() {
     each_loop(|el| {
         let (stream, mut peer) = tcp_stream();
