@@ -96,7 +96,8 @@ impl Builder {
     ///
     /// Back-pressure, sticky errors and the [barrier](Self::output_barrier) still hold, and
     /// `close`, `into_std` and [`Writer::flushed`](crate::net::Writer::flushed) still wait for the
-    /// kernel. A task that flushes and then blocks the thread has sent nothing.
+    /// kernel. A task that flushes and then blocks the thread has sent nothing. Nor has a loop that
+    /// is never run, although each `flush` succeeds.
     pub fn defer_flush(mut self, on: bool) -> Self {
         self.defer_flush = on;
         self

@@ -1,5 +1,6 @@
 //! An axum server with a loop on each core, which finishes its requests after SIGTERM or Ctrl-C:
 //! `cargo run -p aeloop-interop --example axum_per_core [ADDRESS]`, then get `/sleep/3000`.
+//! axum's graceful shutdown has no deadline, so a request that never ends keeps it running.
 
 use std::sync::Mutex;
 use std::{env, io, thread};
