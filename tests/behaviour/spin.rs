@@ -98,4 +98,40 @@ fn neither_a_hosts_turn_nor_a_manual_clock_spins() {
         el.block_on(sleep(2 * LATE));
         assert_eq!(el.now() - start, 2 * LATE);
     });
+    // A manual clock alone prevents a spin, so the host's turn is tried on the real one too.
+    each_builder(|builder| {
+        let el = builder.spin_before_sleep(LATE).build().unwrap();
+        el.spawn(std::future::pending::<()>());
+        assert_eq!((el.turn().unwrap(), el.turn().unwrap()), (1, 0));
+    });
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn under_a_manual_clock_a_wait_for_input_blocks_at_once() {
+    use std::io::Read;
+
+    const WAITS: libc::c_long = 20;
+    each_builder(|builder| {
+        let el = builder.spin_before_sleep(LATE).manual_clock(true).build().unwrap();
+        let (mut stream, mut peer) = local_stream();
+        peer.set_nonblocking(false).unwrap();
+        let other = thread::spawn(move || {
+            for _ in 0..WAITS {
+                peer.read_exact(&mut [0]).unwrap();
+                thread::sleep(ms(15));
+                peer.write_all(b"x").unwrap();
+            }
+        });
+        let before = blocks();
+        el.block_on(async {
+            for _ in 0..WAITS {
+                stream.writer().write_all(b"?").unwrap();
+                stream.read_exact(&mut [0]).await.unwrap();
+            }
+        });
+        let blocked = blocks() - before;
+        other.join().unwrap();
+        assert!(blocked >= WAITS / 2, "{blocked} blocks");
+    });
 }
