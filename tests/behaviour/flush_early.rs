@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use aeloop::net::Writer;
 use aeloop::{Builder, EventLoop, Handle, Limits};
+use futures::FutureExt;
 
 use crate::common::*;
 
@@ -29,12 +30,14 @@ fn writer() -> (Writer, Rc<UnixStream>) {
 #[derive(Clone, Copy, Debug)]
 enum Kind {
     Handler,
+    /// A handler that is called without an event, for input that was read earlier.
+    DueHandler,
     Timer,
     Posted,
     Task,
 }
 
-const KINDS: [Kind; 4] = [Kind::Handler, Kind::Timer, Kind::Posted, Kind::Task];
+const KINDS: [Kind; 5] = [Kind::Handler, Kind::DueHandler, Kind::Timer, Kind::Posted, Kind::Task];
 
 thread_local! {
     /// A posted closure must be `Send`, so it finds its work here.
@@ -45,9 +48,12 @@ thread_local! {
 /// Has the next turn run `work` once, as that kind of user code.
 fn schedule(el: &Handle, kind: Kind, work: impl FnOnce() + 'static) {
     match kind {
-        Kind::Handler => {
-            let (stream, mut peer) = local_stream();
-            peer.write_all(b"x").unwrap();
+        Kind::Handler | Kind::DueHandler => {
+            let (mut stream, mut peer) = local_stream();
+            peer.write_all(b"xy").unwrap();
+            if matches!(kind, Kind::DueHandler) {
+                stream.consume_with(|_| Ok(1)).now_or_never().unwrap().unwrap();
+            }
             let mut work = Some(work);
             stream.on_data(move |_, _, data| {
                 let _stays_open = &peer;
