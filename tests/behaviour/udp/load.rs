@@ -55,7 +55,8 @@ fn senders_that_are_dropped_or_forgotten_strand_no_other() {
                 queue(&socket, &LARGE, address);
             }
             let send = || Box::pin(socket.send_to(b"x", address));
-            let mut idle = vec![send(), send(), send(), send()];
+            // The first flush wakes one sender for each datagram that has left, so there are more.
+            let mut idle: Vec<_> = (0..32 + 3).map(|_| send()).collect();
             for future in &mut idle {
                 assert!(future.now_or_never().is_none());
             }
