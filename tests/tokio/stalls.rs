@@ -89,6 +89,8 @@ fn short_polls_add_up_unless_tokio_sleeps_between_them() {
                 // Long enough that tokio really sleeps, and so the loop could have run.
                 tokio::time::sleep(ms(5)).await;
             }
+            // A stretch that had gone on through those sleeps would be reported by this turn.
+            el.spawn(async {}).await.unwrap();
             assert_eq!(lines.len(), 0);
             let short = |_| tokio::spawn(async { thread::sleep(STALL / 20) });
             futures::future::join_all((0..20).map(short)).await;
