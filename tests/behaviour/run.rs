@@ -3,6 +3,7 @@
 use std::future::pending;
 use std::io::{Read, Write};
 use std::thread;
+use std::time::Instant;
 
 use aeloop::task::yield_now;
 use aeloop::{Handle, Limits, spawn};
@@ -68,6 +69,27 @@ fn each_connection_gets_its_own_drain_timeout() {
             })
         });
         assert!(reader.join().unwrap().unwrap() == pattern(4 * MIB));
+    });
+}
+
+#[test]
+fn peers_that_keep_sending_share_one_second_whatever_their_drain_timeouts() {
+    with_time_limit("run".into(), || {
+        let ended = aeloop::run(async {
+            // Each timeout is less than a second after the one before.
+            for step in 1..=16 {
+                let (stream, mut peer) = local_stream();
+                stream.writer().set_limits(Limits::new().drain_timeout(ms(800 * step)));
+                stream.writer().write_all(b"bye").unwrap();
+                thread::spawn(move || {
+                    while peer.write(b"x").is_ok() {
+                        thread::sleep(ms(5));
+                    }
+                });
+            }
+            Instant::now()
+        });
+        assert!(ended.elapsed() < ms(8000), "the exit took {:?}", ended.elapsed());
     });
 }
 

@@ -72,7 +72,7 @@ impl Outbox {
     pub(in crate::event_loop) fn drain_within_timeouts(
         &self,
         el: &Handle,
-        peers: PeerWait,
+        mut peers: PeerWait,
     ) -> io::Result<()> {
         let start = Instant::now();
         let mut by_timeout = BTreeMap::<Duration, Vec<_>>::new();
@@ -82,7 +82,11 @@ impl Outbox {
         }
         for (timeout, sources) in by_timeout {
             let deadline = deadline_after(timeout.saturating_sub(start.elapsed()));
-            self.drain_and_linger(el, deadline, peers)?;
+            self.drain_closed(el, deadline)?;
+            let lingering_since = Instant::now();
+            self.linger(el, deadline, peers)?;
+            // The peers get their time once in all, and not again for each timeout.
+            peers.longest = peers.longest.saturating_sub(lingering_since.elapsed());
             if !has_passed(deadline) {
                 // Every socket has finished.
                 break;
@@ -102,10 +106,19 @@ impl Outbox {
         deadline: Wait,
         peers: PeerWait,
     ) -> io::Result<()> {
-        let quiet_period = peers.quiet_period;
+        self.drain_closed(el, deadline)?;
+        self.linger(el, deadline, peers)
+    }
+
+    fn drain_closed(&self, el: &Handle, deadline: Wait) -> io::Result<()> {
         if self.unsent() > 0 && !thread::panicking() {
             self.drain(el, Flags::FILES | Flags::BEFORE_SLEEP, deadline)?;
         }
+        Ok(())
+    }
+
+    fn linger(&self, el: &Handle, deadline: Wait, peers: PeerWait) -> io::Result<()> {
+        let quiet_period = peers.quiet_period;
         let clock = el.clock();
         let end = match deadline {
             Wait::No => 0,
