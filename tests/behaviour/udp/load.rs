@@ -7,20 +7,30 @@ use super::*;
 /// Fills the queue with 32 datagrams.
 const LARGE: [u8; 8192] = [0; 8192];
 
+/// Spawns 1,000 tasks that each send once, with a turn after each task that `ends_turn` picks.
+/// Checks that they send in that order, and returns their loop.
+fn send_in_order(builder: aeloop::Builder, ends_turn: fn(usize) -> bool) -> aeloop::EventLoop {
+    // With the manual clock a slice is a count, so the result does not depend on the machine.
+    let el = builder.manual_clock(true).build().unwrap();
+    let ((socket, _), (_peer, address), sent) = (socket(true), peer(), Log::new());
+    for index in 0..1000 {
+        spawn(with!(socket, sent => async move {
+            socket.send_to(&LARGE, address).await.unwrap();
+            sent.push(index);
+        }));
+        if ends_turn(index) {
+            el.turn().unwrap();
+        }
+    }
+    el.run().unwrap();
+    assert!(sent.take().into_iter().eq(0..1000));
+    el
+}
+
 #[test]
 fn senders_that_wait_for_room_go_in_order_and_are_polled_a_few_times() {
     each_builder(|builder| {
-        // With the manual clock a slice is a count, so the result does not depend on the machine.
-        let el = builder.manual_clock(true).build().unwrap();
-        let ((socket, _), (_peer, address), sent) = (socket(true), peer(), Log::new());
-        for index in 0..1000 {
-            spawn(with!(socket, sent => async move {
-                socket.send_to(&LARGE, address).await.unwrap();
-                sent.push(index);
-            }));
-        }
-        el.run().unwrap();
-        assert!(sent.take().into_iter().eq(0..1000));
+        let el = send_in_order(builder, |_| false);
         assert!(el.stats().task_polls < 3000, "{} polls", el.stats().task_polls);
     });
 }
@@ -28,20 +38,8 @@ fn senders_that_wait_for_room_go_in_order_and_are_polled_a_few_times() {
 #[test]
 fn senders_that_wait_for_room_are_not_overtaken_by_new_tasks() {
     each_builder(|builder| {
-        let el = builder.manual_clock(true).build().unwrap();
-        let ((socket, _), (_peer, address), sent) = (socket(true), peer(), Log::new());
         // After a burst, each turn brings as many as fill the queue.
-        for index in 0..1000 {
-            spawn(with!(socket, sent => async move {
-                socket.send_to(&LARGE, address).await.unwrap();
-                sent.push(index);
-            }));
-            if index >= 100 && index % 32 == 0 {
-                el.turn().unwrap();
-            }
-        }
-        el.run().unwrap();
-        assert!(sent.take().into_iter().eq(0..1000));
+        send_in_order(builder, |index| index >= 100 && index % 32 == 0);
     });
 }
 
