@@ -315,6 +315,8 @@ fn an_accepted_connection_is_read_before_it_is_registered() {
         for is_early in [true, false] {
             let mut peer = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
             let (stream, _) = el.block_on(listener.accept()).unwrap();
+            // `Backend::Rearm` arms the listener again in the next turn, and that call counts too.
+            el.run_until_idle().unwrap();
             if is_early {
                 peer.write_all(b"request").unwrap();
                 // This waits for the input without the loop.
