@@ -76,7 +76,15 @@ impl Conn {
         needed: usize,
     ) -> io::Result<Sent> {
         let is_short = || !self.el().outbox().has_room_for(needed) && self.state().is_writable();
-        while is_short() && (self.evict_failed_holder(needed) || self.send_for_room()) {}
+        while is_short() {
+            if self.evict_failed_holder(needed) {
+                continue;
+            }
+            // A short send shows that the socket is full. Trying again would only race the peer.
+            if !self.send_for_room() || self.is_blocked() {
+                break;
+            }
+        }
         if is_short() && self.can_send_directly() {
             let sent = self.send_until_rest_fits(slices, length, needed);
             if sent.bytes > 0 {

@@ -136,6 +136,26 @@ fn output_that_only_waits_for_the_flush_is_sent_before_anybody_is_evicted() {
 }
 
 #[test]
+fn a_writer_at_the_bound_stops_sending_once_its_socket_is_full() {
+    each_builder(|builder| {
+        let (el, _losses) = with_losses(builder.max_buffered(8 * MIB));
+        let [(hog, _stalled), (writer, peer)] =
+            ["hog", "writer"].map(|name| hoarder(name, &Log::new()));
+        for (conn, length) in [(&hog, 5 * MIB), (&writer, 2 * MIB)] {
+            stall(conn);
+            conn.write_all(&vec![0; length]).unwrap();
+        }
+        el.run_until_idle().unwrap();
+        available(&peer);
+        let before = el.stats().sends;
+        writer.write_all(&vec![0; 2 * MIB]).unwrap();
+        // One send fills the writer's socket, and the other is the hog's last chance.
+        assert_eq!((el.stats().sends - before, hog.is_closed()), (2, true));
+        writer.abort();
+    });
+}
+
+#[test]
 fn a_blocked_connection_whose_peer_has_caught_up_is_not_evicted() {
     each_builder(|builder| {
         let (el, losses) = with_losses(builder.max_buffered(10_000));
