@@ -6,7 +6,7 @@ use std::net::Shutdown;
 use redis::Commands;
 
 use crate::common::MIB;
-use crate::server::{Kv, eventually, expect};
+use crate::server::{Kv, eventually, expect, read_to_close};
 
 #[test]
 fn max_buffered_drops_the_client_that_holds_most_and_serves_the_rest() {
@@ -16,7 +16,13 @@ fn max_buffered_drops_the_client_that_holds_most_and_serves_the_rest() {
     let mut greedy = kv.send("GET large\n".repeat(5));
     eventually(|| kv.info("buffered_bytes") > 25 * MIB as u64);
 
-    let replies = kv.ask("GET large\n".repeat(3));
+    // A client that read at once might take its replies so fast that they need no room.
+    let clients = kv.info("connected_clients");
+    let modest = kv.send("GET large\n".repeat(3));
+    modest.shutdown(Shutdown::Write).unwrap();
+    modest.peek(&mut [0]).unwrap();
+    eventually(|| kv.info("connected_clients") <= clients);
+    let replies = read_to_close(modest);
     assert!(replies == format!("${}\r\n{value}\r\n", value.len()).repeat(3));
     let end = io::copy(&mut greedy, &mut io::sink()).unwrap_err();
     assert_eq!(end.kind(), ErrorKind::ConnectionReset);
