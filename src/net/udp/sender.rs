@@ -28,8 +28,7 @@ pub(super) struct Sender {
     pub(super) room_waiters: Rc<WaitQueue>,
     /// The calls that wait for queued datagrams to leave. All wake whenever some have left.
     pub(super) progress_waiters: Rc<WaitQueue>,
-    has_progressed: Cell<bool>,
-    /// How many datagrams have left since the sends that wait for room were last woken.
+    /// How many datagrams have left since the waiters were last woken.
     freed: Cell<usize>,
     /// Sends have been woken for room, and none has used it yet. New sends wait behind them, until
     /// the next flush at most.
@@ -50,7 +49,6 @@ impl Sender {
             failures: RefCell::default(),
             room_waiters: Rc::default(),
             progress_waiters: Rc::default(),
-            has_progressed: Cell::default(),
             freed: Cell::default(),
             is_room_promised: Cell::default(),
             draining: Cell::default(),
@@ -122,7 +120,6 @@ impl Sender {
         if done > 0 {
             batch.remove_first(done);
             self.freed.update(|freed| freed + done);
-            self.has_progressed.set(true);
             self.registration.note_progress(Events::WRITE);
         }
         result
@@ -132,7 +129,7 @@ impl Sender {
     pub(super) fn send_quietly(&self) {
         // The flush also deals with a kernel that has no room.
         let _ = self.transmit();
-        if self.has_progressed.get() {
+        if self.freed.get() > 0 {
             self.el().outbox().request_flush();
         }
     }
@@ -174,7 +171,7 @@ impl Sender {
                 self.room_waiters.wake_first();
             }
         }
-        if self.has_progressed.take() {
+        if freed > 0 {
             self.progress_waiters.wake_all();
         }
         for (bytes, error) in self.failures.take() {
@@ -206,9 +203,9 @@ impl Sender {
         if !self.is_empty() {
             let bytes = self.batch.borrow_mut().discard();
             self.failures.borrow_mut().push((bytes, error));
-            self.has_progressed.set(true);
         }
         self.room_waiters.wake_all();
+        self.progress_waiters.wake_all();
         self.wake_and_report();
     }
 }
@@ -220,7 +217,7 @@ impl Source for Sender {
 
     fn dispatch(self: Rc<Self>, events: Events) {
         let result = self.transmit();
-        if result.is_err() && !self.has_progressed.get() {
+        if result.is_err() && self.freed.get() == 0 {
             self.registration.note_false_report(Events::WRITE, FalseReport::of(events));
         }
         self.wait_for_kernel(&result);
