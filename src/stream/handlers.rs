@@ -319,8 +319,7 @@ impl Conn {
     /// read that. If it has none, it closes now.
     #[cold]
     fn wait_for_resume(&self) {
-        let has_input = self.unconsumed() > 0
-            || rustix::io::ioctl_fionread(&self.socket).is_ok_and(|length| length > 0);
+        let has_input = self.unconsumed() > 0 || self.kernel_holds_input();
         if has_input { self.wait_for_peer() } else { self.close() }
     }
 

@@ -118,6 +118,10 @@ impl Conn {
         self.extra.get().map_or(0, |extra| extra.in_buf.borrow().len())
     }
 
+    pub(super) fn kernel_holds_input(&self) -> bool {
+        rustix::io::ioctl_fionread(&self.socket).is_ok_and(|length| length > 0)
+    }
+
     pub(super) fn drop_input(&self) {
         if let Some(extra) = self.extra.get() {
             extra.in_buf.borrow_mut().put(Unread::default());

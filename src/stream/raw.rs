@@ -69,9 +69,7 @@ impl Conn {
         }
         // The kernel gives an error only once. If a send has had it, the operation would take the
         // broken connection for one that ended cleanly. Input that had arrived still comes first.
-        if self.state().fault().is_some()
-            && !rustix::io::ioctl_fionread(&self.socket).is_ok_and(|unread| unread > 0)
-        {
+        if self.state().fault().is_some() && !self.kernel_holds_input() {
             return self.check_fault();
         }
         Ok(())
