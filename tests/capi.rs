@@ -6,6 +6,10 @@
 mod common;
 #[path = "capi/bindings.rs"]
 mod bindings;
+#[path = "capi/callbacks.rs"]
+mod callbacks;
+#[path = "capi/fork.rs"]
+mod fork;
 #[path = "capi/handle.rs"]
 mod handle;
 #[cfg(target_os = "linux")]

@@ -205,28 +205,3 @@ fn the_loop_is_current_for_a_timer_that_its_first_handle_added_inside_a_callback
     assert_eq!(CALLS.take(), ["task"]);
     aeDeleteEventLoop(ae);
 }
-
-#[test]
-fn a_child_that_asks_for_the_handle_may_use_a_stream_before_its_first_turn() {
-    in_child_process(|| {
-        with_loop(|ae| {
-            let (_el, (stream, peer)) = (ae.handle().unwrap(), local_stream());
-            // SAFETY: the other threads are parked, and the child leaves through `_exit`.
-            let child = unsafe { libc::fork() };
-            if child == 0 {
-                ae.handle().unwrap();
-                stream.writer().write_all(&pattern(1 << 20)).unwrap();
-                drop(stream);
-                ae.stop_after(20_000);
-                aeMain(ae);
-                // SAFETY: the child must not return into the test harness.
-                unsafe { libc::_exit(0) };
-            }
-            peer.set_nonblocking(false).unwrap();
-            let length = read_in_background(peer).join().unwrap().len();
-            // SAFETY: the id is that of this test's child.
-            unsafe { (libc::kill(child, libc::SIGKILL), libc::waitpid(child, ptr::null_mut(), 0)) };
-            assert_eq!(length, 1 << 20);
-        });
-    });
-}

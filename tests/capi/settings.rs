@@ -1,8 +1,8 @@
 //! `capi::handle_with`: what each setting of the builder does on a C program's loop.
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::ffi::{c_int, c_longlong};
-use std::io::{ErrorKind, Read};
+use std::io::ErrorKind;
 use std::os::fd::AsRawFd;
 use std::rc::Rc;
 use std::sync::atomic::AtomicPtr;
@@ -15,41 +15,8 @@ use aeloop::{Backend, Builder, EventLoop, Handle, Limits, Report, Work};
 use futures::{AsyncWriteExt, FutureExt};
 
 use crate::bindings::*;
+use crate::callbacks::*;
 use crate::common::*;
-
-type Action = Rc<dyn Fn()>;
-
-thread_local!(static ACTION: RefCell<Option<Action>> = const { RefCell::new(None) });
-
-/// Sets what the C callbacks below do, until the result is dropped.
-fn in_callbacks(action: impl Fn() + 'static) -> impl Drop {
-    ACTION.set(Some(Rc::new(action)));
-    on_drop(|| ACTION.set(None))
-}
-
-extern "C" fn c_hook(_: Ae) {
-    if let Some(action) = ACTION.with_borrow(Clone::clone) {
-        action();
-    }
-}
-
-extern "C" fn c_handler(ae: Ae, fd: c_int, _: Data, _: c_int) {
-    aeDeleteFileEvent(ae, fd, READABLE);
-    c_hook(ae);
-}
-
-extern "C" fn c_timer(ae: Ae, _: c_longlong, _: Data) -> c_int {
-    c_hook(ae);
-    -1
-}
-
-fn add_c_handler(ae: Ae, socket: &impl AsRawFd) {
-    assert_eq!(aeCreateFileEvent(ae, socket.as_raw_fd(), READABLE, c_handler, ptr::null_mut()), 0);
-}
-
-fn add_c_timer(ae: Ae) {
-    assert!(aeCreateTimeEvent(ae, 0, c_timer, ptr::null_mut(), None) >= 0);
-}
 
 fn take_turn(ae: Ae) {
     assert!(aeProcessEvents(ae, WHOLE_TURN_NOW) >= 0);
@@ -414,84 +381,6 @@ fn ae_stop_in_a_signal_handler_ends_a_spin() {
             assert_eq!(el.block_on(sender).unwrap().join().unwrap(), 0);
         });
     });
-}
-
-/// Forks in the C callback that `register` sets up, and leaves the loop to the child, as a daemon
-/// does. Later in that turn, each kind of Rust code is due to write more than its socket can take.
-fn assert_replies_survive_a_fork(register: fn(Ae, &std::os::unix::net::UnixStream)) {
-    const LENGTH: usize = 1 << 20;
-    fn reply_once(peers: &mut Vec<std::os::unix::net::UnixStream>) -> impl FnMut() + use<> {
-        let (stream, peer) = local_stream();
-        peers.push(peer);
-        let mut stream = Some(stream);
-        move || _ = stream.take().map(|stream| stream.writer().write_all(&pattern(LENGTH)))
-    }
-    with_time_limit("fork".into(), move || {
-        let ae = aeCreateEventLoop(1 << 20);
-        let (el, mut peers) = (ae.handle_with(builder().flush_early(true)).unwrap(), Vec::new());
-        let ((for_c, _peer), (for_rust, _other_peer)) = (readable_pair(), readable_pair());
-        register(ae, &for_c);
-        ae.stop_after(20_000);
-
-        let child = Rc::new(Cell::new(None));
-        let [mut in_before, mut in_after, mut in_handler, mut in_timer, mut in_task] =
-            [(); 5].map(|()| reply_once(&mut peers));
-        let is_child = with!(child => move || child.get() == Some(0));
-        el.before_sleep(with!(is_child => move |_| _ = is_child().then(&mut in_before)));
-        el.after_sleep(with!(is_child => move |_| _ = is_child().then(&mut in_after)));
-        let watch = el.watch(for_rust).unwrap();
-        watch.on_readable(move |_, _, _| _ = is_child().then(&mut in_handler)).unwrap();
-        el.add_timer(ms(0), move |_, _| (in_timer(), None).1);
-        el.spawn(async move { in_task() });
-
-        let lengths = Log::new();
-        let _action = in_callbacks(with!(child, lengths => move || {
-            if child.get().is_some() {
-                return;
-            }
-            // SAFETY: the other threads are parked, and the child is killed or calls `_exit`.
-            let id = unsafe { libc::fork() };
-            child.set(Some(id));
-            if id == 0 {
-                return;
-            }
-            for mut peer in &peers {
-                peer.set_nonblocking(false).unwrap();
-                peer.set_read_timeout(Some(ms(3000))).unwrap();
-                let mut bytes = Vec::new();
-                let _ = peer.read_to_end(&mut bytes);
-                lengths.push(bytes.len());
-            }
-            // SAFETY: the id is that of this test's child.
-            unsafe { (libc::kill(id, libc::SIGKILL), libc::waitpid(id, ptr::null_mut(), 0)) };
-            aeStop(ae);
-        }));
-        aeMain(ae);
-        if child.get() == Some(0) {
-            // SAFETY: the child must not return into the test harness.
-            unsafe { libc::_exit(0) };
-        }
-        assert_eq!(lengths.take(), [LENGTH; 5]);
-        aeDeleteEventLoop(ae);
-    });
-}
-
-#[test]
-fn rust_streams_carry_on_in_the_child_of_a_c_hook() {
-    in_child_process(|| {
-        assert_replies_survive_a_fork(|ae, _| aeSetBeforeSleepProc(ae, Some(c_hook)));
-        assert_replies_survive_a_fork(|ae, _| aeSetAfterSleepProc(ae, Some(c_hook)));
-    });
-}
-
-#[test]
-fn rust_streams_carry_on_in_the_child_of_a_c_handler() {
-    in_child_process(|| assert_replies_survive_a_fork(add_c_handler));
-}
-
-#[test]
-fn rust_streams_carry_on_in_the_child_of_a_c_timer() {
-    in_child_process(|| assert_replies_survive_a_fork(|ae, _| add_c_timer(ae)));
 }
 
 #[test]
